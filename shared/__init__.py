@@ -1,0 +1,1 @@
+"""What both stages must agree on. Internal: nothing here is a promised interface."""

@@ -1,0 +1,1 @@
+"""The cache format, as docs/cache.md describes it."""

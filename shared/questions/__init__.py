@@ -1,0 +1,1 @@
+"""Question files, and the names that stand for them."""
