@@ -16,7 +16,7 @@ __all__ = ["expand", "is_file", "load_data"]
 def load_data(specs: Sequence[str]) -> list[Data]:
     """The data that `specs` name, in order, each once."""
     loaded: dict[str, Data] = {}
-    for spec in dict.fromkeys(member for spec in specs for member in expand(spec)):
+    for spec in dict.fromkeys(member for given in specs for member in expand(given)):
         for data in _built_in(spec) if spec in NAMES else _from_file(spec):
             if loaded.setdefault(data.name, data) != data:
                 raise MirageError(f"Two different data are named {data.name}. Rename one with NAME=FILE.")
