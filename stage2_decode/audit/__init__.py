@@ -1,0 +1,1 @@
+"""Is a decoder's gain real? docs/audit.md gives the method."""
