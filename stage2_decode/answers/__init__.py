@@ -1,0 +1,1 @@
+"""Scoring answer files that other code wrote."""
