@@ -18,7 +18,7 @@ MAX_LINE = 64 * 2**20
 MAX_ROWS = 1_000_000
 
 _TITLE_LINES = 20  # how far down a table's header may be
-_MME_LINE = re.compile(r"[^\t]+\t[^\t]+\t *(yes|no) *(\t|$)", re.IGNORECASE)
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
@@ -138,7 +138,7 @@ def _table(path: Path, file: TextIO) -> Iterator[Record]:
             if len(KNOWN.intersection(header)) >= 2:
                 yield from _delimited(path, lines, separator, header, number)
                 return
-        if _MME_LINE.match(line):
+        if _mme_cells(line):
             file.seek(0)
             yield from _mme(path, _lines(path, file), path.stem)
             return
@@ -177,18 +177,23 @@ def _delimited(
         ) from None
 
 
+def _mme_cells(line: str) -> dict[str, str] | None:
+    """MME has no header and no quoting, but a spreadsheet may have put quotes around a whole cell."""
+    cells = [
+        cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
+        for cell in line.rstrip("\n").split("\t", 3)
+    ]
+    if [cell.strip().lower() in ("yes", "no") for cell in cells[1:3]] != [False, True]:
+        return None
+    return dict(zip(("image", "question", "label", "response"), cells, strict=False))
+
+
 def _mme(path: Path, lines: Iterator[str], subtask: str) -> Iterator[Record]:
-    """No header and no quoting. A results file has the model's response in a fourth column."""
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        cells = dict(
-            zip(("image", "question", "label", "response"), line.rstrip("\n").split("\t", 3), strict=False)
-        )
-        record = Record(path, f"line {number}", cells | {"category": f"mme/{subtask.lower()}"})
-        if not _MME_LINE.match(line):
-            raise record.error(
-                "an MME line is an image, a question, Yes or No, and perhaps a response, between tabs, "
-                f"not {excerpt(line)}. Keep each response on one line."
+        if cells := _mme_cells(line):
+            yield Record(path, f"line {number}", cells | {"category": f"mme/{subtask.lower()}"})
+        elif line.strip():
+            raise MirageError(
+                f"{path}, line {number}: an MME line is an image, a question, Yes or No, and perhaps a "
+                f"response, between tabs, not {excerpt(line)}. Remove it, or join it to its row."
             )
-        yield record

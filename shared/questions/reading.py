@@ -31,7 +31,7 @@ def read_data(name: str, path: Path, annotations: Path | None = None) -> list[Da
     if not questions:
         raise MirageError(f"{path} has no yes/no questions. For AMBER, name query_discriminative.json.")
     folder = path if path.is_dir() else path.parent
-    return [Data(name + suffix, part, folder) for suffix, part in _by_split(questions).items()]
+    return [Data(name + suffix, part, folder) for suffix, part in _by_split(path, questions).items()]
 
 
 def as_label(text: str) -> str | None:
@@ -94,12 +94,17 @@ def splits_in(category: str | None) -> list[str]:
     return [split for split in SPLITS if split in named] if set(named) <= set(SPLITS) else []
 
 
-def _by_split(questions: list[Question]) -> dict[str, list[Question]]:
-    parts: dict[str, list[Question]] = {split: [] for split in SPLITS}
-    for question in questions:
-        if not (splits := splits_in(question.category)):
-            return {"": questions}
-        for split in splits:
-            parts[split].append(replace(question, category=split))
-    filled = {f"-{split}": part for split, part in parts.items() if part}
-    return filled if len(filled) > 1 else {"": questions}
+def _by_split(path: Path, questions: list[Question]) -> dict[str, list[Question]]:
+    splits_of = {category: splits_in(category) for category in {row.category for row in questions}}
+    named = [split for split in SPLITS if any(split in splits for splits in splits_of.values())]
+    if len(named) < 2:
+        return {"": questions}
+    if odd := next((row for row in questions if not splits_of[row.category]), None):
+        raise MirageError(
+            f"{path} mixes POPE's splits, and question {excerpt(odd.id)} is in none: its category is "
+            f"{excerpt(odd.category or '')}. Make it random, popular or adversarial."
+        )
+    return {
+        f"-{split}": [replace(row, category=split) for row in questions if split in splits_of[row.category]]
+        for split in named
+    }

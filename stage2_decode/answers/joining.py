@@ -58,8 +58,7 @@ def _is_whole(match: Match, data: Data, offered: int) -> bool:
     """Whether the data is answered so fully that spare answers cast no doubt on the match."""
     if match.by == "unchecked id" and len(match.used) < offered and not _is_amber(data):
         return False  # AMBER's ids are fixed, and its answer files may hold its generative task too
-    # RePOPE was made from another copy of POPE: a few of its rows are not in the paper's.
-    return len(match.pairs) >= len(data.questions) * (0.99 if "repope" in data.name.lower() else 1)
+    return len(match.pairs) == len(data.questions)
 
 
 def _match_all(source: AnswerFile, data: Sequence[Data]) -> dict[str, Match]:

@@ -1,6 +1,7 @@
 """What an answer and a question are compared by."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
@@ -20,8 +21,8 @@ class Key(NamedTuple):
 
 
 def _words(text: str) -> Words:
-    # Some copies of POPE spell it "imange".
-    return tuple(re.findall(r"\w+|\S", text.casefold().replace(" imange?", " image?")))
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return tuple(re.findall(r"\w+|\S", text.replace(" imange?", " image?")))  # as some copies of POPE have it
 
 
 def _question_words(text: str) -> Words:

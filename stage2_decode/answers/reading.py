@@ -44,6 +44,8 @@ def read_answers(path: Path) -> AnswerFile:
         models.add(record.text("model_id"))
         about = record.id, record.text(prompt), image_name(record), record.text("category")
         answers.append(Answer(record.place, record.text(response), *about))
+    if not any(answer.response.strip() for answer in answers):
+        raise MirageError(f"{path}: every {response} is empty. Check that the model's run wrote its answers.")
     if len(models) > 1:
         raise MirageError(f"{path} has more than one model_id. Put each model's answers in its own file.")
     if all(answer.response.strip().lower() in ("0", "1", "false", "true") for answer in answers):
