@@ -1,0 +1,29 @@
+"""Stage 1 of mirage-audit: run a vision-language model once, and cache its answer-position logits."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from shared.errors import MirageError
+from stage1_extract.conditions.registry import Prompt, condition
+
+if TYPE_CHECKING:
+    from stage1_extract.downloads import fetch
+    from stage1_extract.extraction import extract
+    from stage1_extract.splits import build_questions
+    from stage1_extract.verification import verify
+
+__all__ = ["MirageError", "Prompt", "build_questions", "condition", "extract", "fetch", "verify"]
+
+# Imported on first use: `decode` loads plugins that import `condition`, where torch may be absent.
+_HOMES = {
+    "build_questions": "splits",
+    "extract": "extraction",
+    "fetch": "downloads",
+    "verify": "verification",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -18,7 +18,7 @@ from shared.errors import MirageError
 def damaged(path: Path, cause: object) -> MirageError:
     return MirageError(
         f"{path} is damaged or does not belong in this cache ({cause}). "
-        "Delete it, then run the same `extract` command again to compute what it held."
+        f"Delete {path.stem}.* there, then run the same `extract` command again to compute what it held."
     )
 
 

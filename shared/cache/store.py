@@ -101,6 +101,11 @@ class SetupStore:
         """
         return self.path / "head.safetensors"
 
+    def is_whole(self) -> bool:
+        return all(
+            (self.path / name).exists() for name in ("setup.json", "tokens.parquet", self.head_path.name)
+        )
+
     def facts(self) -> dict[str, Any]:
         """What is known of the model beyond its identity: `family`, `checkpoint`, `packed`."""
         return dict(json.loads((self.path / "setup.json").read_bytes()).get("facts", {}))

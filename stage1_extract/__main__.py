@@ -1,0 +1,3 @@
+from stage1_extract.cli import main
+
+main(prog_name="extract")

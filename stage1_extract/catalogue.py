@@ -1,0 +1,32 @@
+"""The names that `extract` knows, as text."""
+
+from collections.abc import Mapping, Sequence
+
+from shared.naming import Value
+from shared.plugins import load_plugins
+from shared.presets import PRESETS
+from shared.questions.built_in import GROUPS, NAMES
+from stage1_extract.conditions.registry import CONDITIONS
+from stage1_extract.setups import FAMILIES, MODELS
+
+
+def _settings(defaults: Mapping[str, Value]) -> str:
+    return "  ".join(f"{key}={value!r}" for key, value in defaults.items())
+
+
+def catalogue(plugins: Sequence[str]) -> str:
+    load_plugins(plugins)
+    sections = {
+        "Models (or any hub id or folder)": MODELS,
+        "Model families": {family.family: _settings(family.defaults) for family in FAMILIES},
+        "Data (or any question file)": {"single": ", ".join(NAMES), "groups": ", ".join(GROUPS)},
+        "Conditions": {
+            name: f"{each.summary}\n{'':16}{_settings(each.defaults)}".rstrip()
+            for name, each in CONDITIONS.items()
+        },
+        "Presets": {name: "  ".join(preset.conditions.values()) for name, preset in PRESETS.items()},
+    }
+    return "\n\n".join(
+        "\n".join([title, *(f"  {name:<13} {text}" for name, text in lines.items())])
+        for title, lines in sections.items()
+    )

@@ -1,0 +1,157 @@
+"""`extract`: compute the rows that a cache lacks."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from itertools import chain
+from pathlib import Path
+
+import torch
+
+from shared.cache.store import Cache, SetupStore
+from shared.errors import MirageError, log
+from shared.plugins import load_plugins
+from shared.presets import find_preset
+from shared.questions.sources import load_data
+from stage1_extract.check import why_not_packable
+from stage1_extract.conditions.registry import Variant, parse_variants
+from stage1_extract.devices import choose_shard, device_name
+from stage1_extract.inventory import Inventory
+from stage1_extract.jobs import prepare
+from stage1_extract.progress import progress
+from stage1_extract.runner import Runner
+from stage1_extract.selection import Selection, select
+from stage1_extract.setups import Setup, resolve_setup
+from stage1_extract.vocabulary import token_table
+from stage1_extract.writer import Writer
+
+Paths = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """What a run did. A row is one distinct image and question under one variant."""
+
+    model: str  # the setup, as `decode --model` takes it
+    computed: int
+    reused: int
+
+
+def several(value: Paths) -> list[str]:
+    return [str(value)] if isinstance(value, str | Path) else [str(item) for item in value]
+
+
+def extract(
+    model: str | Path,
+    data: Paths,
+    *,
+    images: Paths = (),
+    cache: str | Path = "cache",
+    condition: str | Sequence[str] = (),
+    preset: str | None = None,
+    instruction: str | None = None,
+    system: str | None = None,
+    revision: str | None = None,
+    dtype: str = "auto",
+    device: str = "auto",
+    limit_images: int | None = None,
+    skip_missing: bool = False,
+    shard: str | None = None,
+    plugin: Paths = (),
+) -> Extraction:
+    """Run `model` on `data` under each condition, and cache the logits. The arguments are `extract`'s options."""
+    load_plugins(several(plugin))
+    chosen = find_preset(preset) if preset else None
+    variants = parse_variants(several(condition), chosen)
+    share, root, questions = choose_shard(shard), Cache(cache), load_data(several(data))
+    setup = resolve_setup(
+        str(model),
+        preset=chosen,
+        instruction=instruction,
+        system=system,
+        revision=revision,
+        dtype=dtype,
+        device=device,
+    )
+    store = root.setup(setup.entry)
+    inventory = Inventory(store, variants)
+    folders = [Path(folder).expanduser() for folder in several(images)]
+    selection = select(
+        questions, folders, limit=limit_images, skip_missing=skip_missing, known=inventory.images()
+    )
+    run = _Run(setup, root, store, inventory, selection, share, variants, insisted=bool(condition))
+    if store.is_whole() and not store.facts()["packed"]:
+        run.do_without_packing()
+    if run.count_missing() or not store.is_whole():
+        # cuDNN would run a float32 convolution in TF32, with ten bits of precision.
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            run.compute()
+    else:
+        run.record_request()
+    rows = sum(len(subject.questions) for subject in selection.subjects[share]) * len(run.variants)
+    return Extraction(setup.entry.label, run.count_missing(), rows - run.count_missing())
+
+
+@dataclass
+class _Run:
+    setup: Setup
+    cache: Cache
+    store: SetupStore
+    inventory: Inventory
+    selection: Selection
+    share: slice
+    variants: list[Variant]
+    insisted: bool  # the user named the conditions
+
+    def count_missing(self) -> int:
+        work = self.inventory.missing(self.selection.subjects[self.share], self.variants)
+        return sum(len(variants) for _, wanted in work for _, variants in wanted)
+
+    def do_without_packing(self) -> None:
+        servable = [variant for variant in self.variants if variant.condition.changes != "image_tokens"]
+        if len(servable) < len(self.variants):
+            cause = f"sid needs the packed pass, which {self.setup.entry.name} cannot use."
+            if self.insisted:
+                raise MirageError(f"{cause} Run the same command without that --condition.")
+            log.warning("%s Leaving sid out.", cause)
+        self.variants = servable
+
+    def record_request(self) -> None:
+        for name, table in self.selection.tables.items():
+            table_name = self.cache.write_data(name, table)
+            for variant in self.variants:
+                self.store.variant(variant.entry).ask(table_name)
+
+    def compute(self) -> None:
+        setup = self.setup
+        log.warning("Loading %s on %s in %s.", setup.entry.name, setup.device, setup.entry.settings["dtype"])
+        model = setup.load()
+        if reason := why_not_packable(setup, model):
+            log.warning("This model cannot be packed (%s), so each question takes a whole pass.", reason)
+            self.do_without_packing()
+        blind = self.inventory.blind_states(self.variants)
+        runner = Runner(model, not reason, {k: v.to(model.head.weight) for k, v in blind.items()})
+        work = self.inventory.missing(self.selection.subjects[self.share], self.variants)
+        with progress(self.count_missing(), "rows") as advance:
+            passes = runner.run(prepare(setup, model, work))
+            first = next(passes, None)  # a run that fails its start-up check leaves no trace in the cache
+            facts = {"family": model.family, "packed": not reason}
+            facts["checkpoint"] = setup.checkpoint.source if setup.checkpoint.commit else setup.entry.name
+            if not self.store.is_whole():
+                self.store.create(token_table(setup, model), model.head.arrays(), facts)
+            self.record_request()
+            tops = self.inventory.clean_tops(self.variants)
+            with closing(Writer(self.store, tops, _made_with(model.device), advance)) as writer:
+                for jobs, hidden, logits in chain([first] if first else [], passes):
+                    writer.add(jobs, hidden, logits)
+
+
+def _made_with(device: torch.device) -> dict[str, str]:
+    found = {"device": device_name(device)}
+    for package in ("mirage-audit", "torch", "transformers", "pillow"):
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:
+            found[package] = "not installed"  # run from a checkout
+    return found

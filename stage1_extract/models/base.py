@@ -1,0 +1,142 @@
+"""What a model family must provide: a prompt's tokens, an image's pixels and features, and a decoder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL.Image import Image
+from torch import Tensor
+
+from shared.errors import MirageError
+from shared.naming import Value
+from stage1_extract.conditions.registry import Prompt
+from stage1_extract.devices import placement, send
+from stage1_extract.models.checkpoint import Checkpoint
+from stage1_extract.models.head import Head
+
+Ids = NDArray[np.int64]
+
+
+class NotPackable(Exception):
+    """The model does something that the packed pass does not."""
+
+
+@dataclass(eq=False)
+class View:
+    """One image as the model sees it."""
+
+    inputs: dict[str, Tensor]  # `pixel_values`, and whatever else the network takes with them
+    image: Image
+    layout: Hashable = None  # equal for views whose prompts have the same token ids
+    features: Tensor | None = None  # [image token, width], once encoded
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    text: str
+    ids: Ids
+    image: Ids  # where the image tokens stand
+    marks: Mapping[str, Tensor] = field(default_factory=dict)  # other inputs by token, up to the image's end
+
+    def extended(self, ids: Sequence[int]) -> "Tokens":
+        return replace(self, ids=np.concatenate([self.ids, np.array(ids, np.int64)]))
+
+
+class Model(ABC):
+    family: ClassVar[str]
+    defaults: ClassVar[Mapping[str, Value]]  # `instruction`, `system`, and the family's own settings
+    choices: ClassVar[Mapping[str, Sequence[str]]] = {}
+    known_to_pack: ClassVar[bool] = True  # if so, a failed check is a fault and not a reason to fall back
+    recipe: ClassVar[str] = "1"  # raise it when a correction changes this family's logits
+
+    network: Any  # the library's model, with `forward` and `generate`
+    head: Head
+    max_length: int
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, config: Mapping[str, Any]) -> bool: ...
+
+    @classmethod
+    def revision(cls, checkpoint: Checkpoint) -> str:
+        return checkpoint.revision()
+
+    @abstractmethod
+    def __init__(
+        self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device
+    ) -> None: ...
+
+    @abstractmethod
+    def view(self, image: Image) -> View: ...
+
+    @abstractmethod
+    def tokens(self, prompt: Prompt, view: View | None) -> Tokens:
+        """With no view, the prompt with no image. Special tokens in the user's text stay text."""
+
+    @abstractmethod
+    def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
+        """Each view's features."""
+
+    @abstractmethod
+    def token_texts(self) -> list[str]:
+        """Each token as it reads, with its leading space."""
+
+    def confirm(self, prompt: Prompt, view: View | None) -> bool:
+        """Whether a slower and more direct way gives the same ids, where the family has two."""
+        return True
+
+    def positions(self, tokens: Tokens, view: View | None) -> Ids:
+        """Position ids: [token], or [axis, token]."""
+        return np.arange(len(tokens.ids))
+
+    def inputs(self, tokens: Tokens, view: View | None) -> dict[str, Tensor]:
+        """Arguments for the network's own `forward` or `generate`."""
+        ids = torch.from_numpy(tokens.ids)[None]
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), **(view.inputs if view else {})}
+        for name, marks in tokens.marks.items():  # text after the image is marked like the last token
+            inputs[name] = marks[:, torch.arange(ids.shape[1]).clamp(max=marks.shape[1] - 1)]
+        return {name: self.load(tensor) for name, tensor in inputs.items()}
+
+    def load(self, tensor: Tensor) -> Tensor:
+        """An input, on the model's first device and in its precision."""
+        tensor = send(tensor, self.device)
+        return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
+
+    @property
+    def decoder(self) -> Any:
+        """The language model, with `layers`, `rotary_emb` and `norm`."""
+        return self.network.get_decoder()
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.network.get_input_embeddings().weight.device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = self.network.get_input_embeddings().weight.dtype
+        return dtype
+
+
+def load_network(
+    kind: Any, config: Any, dtype: torch.dtype, device: torch.device, weights: Mapping[str, Any]
+) -> Any:
+    """Load `weights` (a checkpoint's `pretrained`, or a `state_dict`) straight to the device, all of them."""
+    with torch.device("meta"):
+        size = sum(parameter.numel() for parameter in kind(config).parameters()) * dtype.itemsize
+    network, found = kind.from_pretrained(
+        **{"pretrained_model_name_or_path": None, **weights},
+        config=config,
+        dtype=dtype,
+        attn_implementation="sdpa" if kind._supports_sdpa else "eager",  # a config could name code to fetch
+        output_loading_info=True,
+        **placement(device, size),
+    )
+    if missing := sorted(found["missing_keys"]):  # the library would fill these with random numbers
+        raise MirageError(
+            f"The checkpoint lacks {len(missing)} tensors, such as {missing[0]}. Give --model a whole one."
+        )
+    return network.eval().requires_grad_(False)

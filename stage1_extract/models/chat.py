@@ -1,0 +1,187 @@
+"""Any transformers image-text model with a chat template, through its own processor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import transformers
+from PIL.Image import Image
+from torch import Tensor
+
+from shared.errors import MirageError
+from shared.naming import Value
+from stage1_extract.conditions.registry import Prompt
+from stage1_extract.models.base import Ids, Model, NotPackable, Tokens, View, load_network
+from stage1_extract.models.chat_text import ChatText
+from stage1_extract.models.checkpoint import Checkpoint
+from stage1_extract.models.head import Head
+
+_PROBE = Prompt("", "Is there a cat?", "")
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """How the processor begins every prompt with one system text and one shape of image."""
+
+    plain: list[int]  # the beginning, with the template's placeholder
+    expanded: Ids  # the same, with the image tokens
+    marks: Mapping[str, Tensor]
+
+
+class _Reached(Exception):
+    """Carries the decoder's arguments out of a forward pass, and ends it there."""
+
+
+class Chat(Model):
+    family = "chat"
+    defaults: ClassVar[Mapping[str, Value]] = {"instruction": " Answer yes or no.", "system": ""}
+    known_to_pack = False
+
+    @classmethod
+    def recognises(cls, config: Mapping[str, Any]) -> bool:
+        from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES as known
+
+        return config.get("model_type") in known and "mm_vision_tower" not in config
+
+    def __init__(
+        self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device
+    ) -> None:
+        config = transformers.AutoConfig.from_pretrained(**checkpoint.pretrained)
+        self.processor = self.load_processor(checkpoint, settings)
+        if not self.processor.chat_template or config.is_encoder_decoder:
+            raise MirageError(f"{checkpoint.source} is not a chat model. Use its instruction-tuned version.")
+        self.text = ChatText(self.processor, self.processor.tokenizer)
+        kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)]
+        self.network = load_network(kind, config, dtype, device, checkpoint.pretrained)
+        language, output = config.get_text_config(), self.network.get_output_embeddings()
+        scale = getattr(language, "logit_scale", None) or 1 / getattr(language, "logits_scaling", 1)
+        softcap = getattr(language, "final_logit_softcapping", None)
+        self.head = Head(output.weight, output.bias, None if scale == 1 else scale, softcap)
+        self.max_length = getattr(language, "max_position_embeddings", 8192)
+        self.image_id = getattr(config, "image_token_id", -1)
+        self._openings: dict[tuple[Any, str], _Opening] = {}
+        self._read = lru_cache(2**12)(lambda prompt: (self.text.render(prompt), self.text.encode(prompt)))
+
+    def load_processor(self, checkpoint: Checkpoint, settings: Mapping[str, Value]) -> Any:
+        processor = transformers.AutoProcessor.from_pretrained(**checkpoint.pretrained)
+        # By name, since the automatic choice depends on whether torchvision is installed.
+        kind = getattr(
+            transformers, type(processor.image_processor).__name__.removesuffix("Pil") + "Pil", None
+        )
+        if kind:
+            processor.image_processor = kind.from_pretrained(**checkpoint.pretrained)
+        return processor
+
+    def process(self, text: str, image: Image | None) -> dict[str, Tensor]:
+        images = None if image is None else [image]
+        bos = self.text.needs_bos(text)
+        return dict(self.processor(text=[text], images=images, add_special_tokens=bos, return_tensors="pt"))
+
+    def view(self, image: Image) -> View:
+        ids, marks, inputs = self._probe(_PROBE, image)
+        view = View(inputs, image, ids.tobytes())
+        if (view.layout, "") not in self._openings:
+            self._openings[view.layout, ""] = self._opening(_PROBE, ids, marks)
+        return view
+
+    def _probe(self, prompt: Prompt, image: Image) -> tuple[Ids, dict[str, Tensor], dict[str, Tensor]]:
+        """The processor's ids, its other outputs by token, and those for the image."""
+        outputs = self.process(self.text.render(prompt), image)
+        ids = outputs.pop("input_ids")
+        outputs.pop("attention_mask", None)
+        marks = {
+            k: outputs.pop(k)
+            for k, v in list(outputs.items())
+            if v.shape[:2] == ids.shape and "pixel" not in k
+        }
+        return ids[0].numpy(), marks, outputs
+
+    def _opening(self, probe: Prompt, expanded: Ids, marks: Mapping[str, Tensor]) -> _Opening:
+        plain, other = self.text.encode(probe), self.text.encode(replace(probe, question="Look"))
+        asked_at = next(at for at, (a, b) in enumerate(zip(plain, other, strict=False)) if a != b)
+        rest = len(plain) - asked_at
+        if expanded[-rest:].tolist() != plain[-rest:] or self.image_id in plain[-rest:]:
+            raise MirageError("This model's prompt does not put the image before the question, as we need.")
+        return _Opening(plain[:-rest], expanded[:-rest], marks)
+
+    def tokens(self, prompt: Prompt, view: View | None) -> Tokens:
+        """The processor takes a tenth of a second, so it sets the opening once, and we add each question."""
+        text, plain = self._read(prompt)
+        if view is None:
+            return Tokens(text, np.array(plain), np.arange(0))
+        if (view.layout, prompt.system) not in self._openings:
+            if self.text.special.search(prompt.system):
+                raise MirageError(f"The system text {prompt.system!r} holds a special token. Take it out.")
+            probe = replace(_PROBE, system=prompt.system)
+            self._openings[view.layout, prompt.system] = self._opening(
+                probe, *self._probe(probe, view.image)[:2]
+            )
+        opening = self._openings[view.layout, prompt.system]
+        if plain[: len(opening.plain)] == opening.plain and prompt.question[:1].isalnum():
+            ids, marks = np.concatenate([opening.expanded, plain[len(opening.plain) :]]), opening.marks
+        else:
+            ids, marks = self._awkward(prompt, plain, opening, view)
+        return Tokens(text, ids, np.flatnonzero(ids == self.image_id), marks)
+
+    def _awkward(
+        self, prompt: Prompt, plain: list[int], opening: _Opening, view: View
+    ) -> tuple[Ids, Mapping[str, Tensor]]:
+        """A question whose first character may fuse with the token before it."""
+        if not self.text.special.search(prompt.question + prompt.instruction):
+            return self._probe(prompt, view.image)[:2]
+        shared = next(
+            at for at, (a, b) in enumerate(zip(plain, [*opening.plain, -1], strict=False)) if a != b
+        )
+        kept = len(opening.expanded) - (len(opening.plain) - shared)
+        return np.concatenate([opening.expanded[:kept], plain[shared:]]), opening.marks
+
+    def confirm(self, prompt: Prompt, view: View | None) -> bool:
+        if self.text.special.search(prompt.system + prompt.question + prompt.instruction):
+            return True  # the processor would take these for the real thing
+        tokens = self.tokens(prompt, view)
+        direct = self.process(tokens.text, view.image if view else None)["input_ids"][0]
+        return direct.tolist() == tokens.ids.tolist()
+
+    def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
+        return [self._features(view) for view in views]
+
+    def _features(self, view: View) -> Tensor:
+        """Let the network prepare a prompt in its own way, and take what it hands to its decoder."""
+
+        def reached(module: Any, args: Any, kwargs: dict[str, Any]) -> None:
+            raise _Reached(kwargs)
+
+        tokens = self.tokens(_PROBE, view)
+        try:
+            with self.decoder.register_forward_pre_hook(reached, with_kwargs=True):
+                self.network(**self.inputs(tokens, view), use_cache=False)
+        except _Reached as stop:
+            given = stop.args[0]
+        else:
+            raise NotPackable("its language model was not found")
+        if not self.known_to_pack:
+            _require_plain_decoding(given)
+        features: Tensor = given["inputs_embeds"][0, torch.from_numpy(tokens.image)]
+        return features
+
+    def token_texts(self) -> list[str]:
+        # Decoded after another token, since a decoder drops the space at the start of a text.
+        backend = self.processor.tokenizer.backend_tokenizer
+        first = backend.encode("a", add_special_tokens=False).ids
+        texts = backend.decode_batch([[*first, i] for i in range(len(self.head))], skip_special_tokens=False)
+        return [text.partition("a")[2] for text in texts]
+
+
+def _require_plain_decoding(given: Mapping[str, Any]) -> None:
+    """Refuse by design what the start-up check could miss in half precision."""
+    for name, value in given.items():
+        if name == "attention_mask" and not (value is None or getattr(value, "ndim", 0) == 2):
+            raise NotPackable("its attention over the image is not causal")
+        if name == "position_ids" and getattr(value, "ndim", 0) > 2:
+            raise NotPackable("its positions have several axes")
+        ordinary = ("attention_mask", "position_ids", "inputs_embeds", "cache_position", "token_type_ids")
+        if name not in ordinary and isinstance(value, Tensor | list):
+            raise NotPackable(f"its language model also takes {name}")

@@ -1,0 +1,166 @@
+"""LLaVA-1.5, in the llava-hf layout or the original one, with the original code's prompt and pixels."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+
+from shared.errors import MirageError
+from shared.naming import Value, digest
+from stage1_extract.conditions.registry import Prompt
+from stage1_extract.models.base import Model, Tokens, View, load_network
+from stage1_extract.models.checkpoint import Checkpoint
+from stage1_extract.models.clip_pixels import MEAN, normalised
+from stage1_extract.models.head import Head
+
+# The vicuna_v1 conversation of haotian-liu/LLaVA. llava-hf's chat template leaves it out.
+SYSTEM = (
+    "A chat between a curious user and an artificial intelligence assistant. "
+    "The assistant gives helpful, detailed, and polite answers to the user's questions."
+)
+
+_ORIGINAL_NAMES = {
+    r"model\.mm_projector\.0\.": "model.multi_modal_projector.linear_1.",
+    r"model\.mm_projector\.2\.": "model.multi_modal_projector.linear_2.",
+    r"model\.(?=embed_tokens\.|norm\.|layers\.(?!.*inv_freq))": "model.language_model.",
+    r"lm_head\.": "lm_head.",
+    r"vision_model\.(?!.*position_ids)": "model.vision_tower.",
+}
+_ORIGINAL_DESIGN = {
+    "mm_projector_type": "mlp2x_gelu",
+    "mm_vision_select_feature": "patch",
+    "mm_use_im_start_end": False,
+    "mm_patch_merge_type": "flat",
+    "unfreeze_mm_vision_tower": False,
+}
+
+
+class Llava(Model):
+    family = "llava"
+    defaults: ClassVar = {
+        "instruction": " Answer the question using a single word or phrase.",
+        "system": SYSTEM,
+        "pixels": "crop",
+    }
+    choices: ClassVar = {"pixels": ("crop", "pad")}
+
+    @classmethod
+    def recognises(cls, config: Mapping[str, Any]) -> bool:
+        if "mm_vision_tower" in config:
+            return config.get("model_type") in ("llava", "llava_llama")
+        text, vision = config.get("text_config", {}), config.get("vision_config", {})
+        return (  # other models borrow this class, with other prompts
+            config.get("model_type") == "llava"
+            and text.get("model_type", "llama") == "llama"
+            and text.get("vocab_size", 32000) <= 32064
+            and vision.get("model_type", "clip_vision_model") == "clip_vision_model"
+        )
+
+    @classmethod
+    def revision(cls, checkpoint: Checkpoint) -> str:
+        if "mm_vision_tower" in checkpoint.config:
+            return digest([checkpoint.revision(), _tower(checkpoint).revision()])
+        return checkpoint.revision()
+
+    def __init__(
+        self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device
+    ) -> None:
+        if "mm_vision_tower" in checkpoint.config:
+            tower = _tower(checkpoint)
+            config = original_config(checkpoint.config, tower.config)
+            weights = {"state_dict": renamed(checkpoint.tensors() | tower.tensors())}
+            self.image_id, vocabulary = config.image_token_id, config.text_config.vocab_size
+        else:
+            config, weights = transformers.LlavaConfig.from_dict(checkpoint.config), checkpoint.pretrained
+            # llava-hf adds 64 rows of random numbers, from <image> on, which the original never had.
+            self.image_id = vocabulary = config.image_token_id
+        self.network = load_network(
+            transformers.LlavaForConditionalGeneration, config, dtype, device, weights
+        )
+        self.head = Head(self.network.lm_head.weight[:vocabulary])
+        self.max_length = config.text_config.max_position_embeddings
+        self.tokenizer = transformers.LlamaTokenizer.from_pretrained(
+            **checkpoint.pretrained
+        ).backend_tokenizer
+        self.tokenizer.encode_special_tokens = True
+        self.bos = self.tokenizer.token_to_id("<s>")
+        self.side = config.vision_config.image_size
+        self.image_tokens = (self.side // config.vision_config.patch_size) ** 2
+        self.pad = settings["pixels"] == "pad"
+
+    def view(self, image: Image.Image) -> View:
+        shown = _on_square(image) if self.pad else image
+        width, height = (int(self.side * length / min(shown.size)) for length in shown.size)
+        left, top = (width - self.side) // 2, (height - self.side) // 2
+        shown = shown.resize((width, height), Image.Resampling.BICUBIC)
+        return View(
+            {"pixel_values": normalised(shown.crop((left, top, left + self.side, top + self.side)))}, image
+        )
+
+    def tokens(self, prompt: Prompt, view: View | None) -> Tokens:
+        before = f"{prompt.system} USER: " if prompt.system else "USER: "
+        after = f"{prompt.question}{prompt.instruction} ASSISTANT:"
+        if view is None:
+            return Tokens(before + after, np.array([self.bos, *self._ids(before + after)]), np.arange(0))
+        # The original encodes each side of the image alone, which leaves a space piece on both.
+        start = [self.bos, *self._ids(before)]
+        ids = np.array(start + [self.image_id] * self.image_tokens + self._ids(f"\n{after}"))
+        return Tokens(f"{before}<image>\n{after}", ids, len(start) + np.arange(self.image_tokens))
+
+    def _ids(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
+        pixels = self.load(torch.cat([view.inputs["pixel_values"] for view in views]))
+        return list(self.network.model.get_image_features(pixels).pooler_output)
+
+    def token_texts(self) -> list[str]:
+        return [(self.tokenizer.id_to_token(i) or "").replace("▁", " ") for i in range(len(self.head))]
+
+
+def _on_square(image: Image.Image) -> Image.Image:
+    side = max(image.size)
+    square = Image.new("RGB", (side, side), tuple(int(255 * mean) for mean in MEAN))
+    square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
+    return square
+
+
+def _tower(checkpoint: Checkpoint) -> Checkpoint:
+    name = checkpoint.config["mm_vision_tower"]
+    beside = Path(checkpoint.source) / name
+    return Checkpoint.find(str(beside) if beside.is_dir() else name)
+
+
+def original_config(original: Mapping[str, Any], tower: Mapping[str, Any]) -> Any:
+    """The Auto classes accept the original config.json, but silently ignore its sizes and its epsilon."""
+    for key, value in _ORIGINAL_DESIGN.items():
+        if original.get(key, value) != value:
+            raise MirageError(
+                f"This checkpoint has {key} {original[key]!r}, so it is not LLaVA-1.5. Use its llava-hf copy."
+            )
+    text = {key: value for key, value in original.items() if key not in ("model_type", "architectures")}
+    vision = transformers.CLIPVisionConfig.from_dict(dict(tower.get("vision_config", tower)))
+    return transformers.LlavaConfig(
+        text_config=transformers.LlamaConfig.from_dict(text),
+        vision_config=vision,
+        vision_feature_layer=original["mm_vision_select_layer"],
+        image_token_index=0,  # it has no <image>; <unk> is free, since unknown text falls back to bytes
+        image_seq_length=(vision.image_size // vision.patch_size) ** 2,
+        tie_word_embeddings=False,
+    )
+
+
+def renamed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The original's and its tower's tensors under the library's names, less CLIP's text half."""
+    return {
+        new + name[found.end() :]: tensor
+        for name, tensor in tensors.items()
+        for old, new in _ORIGINAL_NAMES.items()
+        if (found := re.match(old, name))
+    }

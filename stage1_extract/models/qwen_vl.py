@@ -1,0 +1,137 @@
+"""Qwen-VL and Qwen-VL-Chat on the stock Qwen2 class. Their remote code is silently wrong in transformers 5."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+
+from shared.naming import Value
+from stage1_extract.conditions.registry import Prompt
+from stage1_extract.models.base import Model, Tokens, View, load_network
+from stage1_extract.models.checkpoint import Checkpoint
+from stage1_extract.models.clip_pixels import normalised
+from stage1_extract.models.head import Head
+from stage1_extract.models.qwen_vl_tokenizer import QwenTokenizer
+from stage1_extract.models.qwen_vl_vision import IMAGE_TOKENS, Tower
+
+_VISUAL = "transformer.visual."
+_CHAT_SYSTEM = "You are a helpful assistant."
+_NAMES = {
+    "transformer.wte": "model.embed_tokens",
+    "transformer.ln_f": "model.norm",
+    "transformer.h": "model.layers",
+    "ln_1": "input_layernorm",
+    "ln_2": "post_attention_layernorm",
+    "attn.c_attn": "self_attn.{}_proj",
+    "attn.c_proj": "self_attn.o_proj",
+    "mlp.w2": "mlp.gate_proj",  # w2, not w1, goes through the SiLU
+    "mlp.w1": "mlp.up_proj",
+    "mlp.c_proj": "mlp.down_proj",
+}
+
+
+class QwenVL(Model):
+    family = "qwenvl"
+    defaults: ClassVar = {"instruction": "", "system": "", "format": "plain"}
+    choices: ClassVar = {"format": ("plain", "chatml")}
+
+    @classmethod
+    def recognises(cls, config: Mapping[str, Any]) -> bool:
+        return config.get("model_type") == "qwen" and "visual" in config
+
+    def __init__(
+        self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self.tokenizer = QwenTokenizer(checkpoint.file("qwen.tiktoken"))
+        language, visual = renamed(checkpoint.tensors())
+        with torch.device("meta"):
+            self.tower = Tower(checkpoint.config["visual"]).eval().requires_grad_(False)
+        # The tower goes first, so that the language model is placed in the memory that is left.
+        self.tower.load_state_dict({name: t.to(device, dtype) for name, t in visual.items()}, assign=True)
+        config = language_config(checkpoint.config)
+        self.network = load_network(
+            transformers.Qwen2ForCausalLM, config, dtype, device, {"state_dict": language}
+        )
+        special = self.tokenizer.special
+        self.network.generation_config.eos_token_id = [special["<|endoftext|>"], special["<|im_end|>"]]
+        self.head = Head(self.network.lm_head.weight)
+        self.max_length = config.max_position_embeddings
+        self.side = checkpoint.config["visual"]["image_size"]
+        self.chatml = settings["format"] == "chatml"
+
+    def view(self, image: Image.Image) -> View:
+        stretched = image.resize((self.side, self.side), Image.Resampling.BICUBIC)
+        return View({"pixel_values": normalised(stretched)}, image)
+
+    def tokens(self, prompt: Prompt, view: View | None) -> Tokens:
+        """Each part is encoded alone, as the original does. A tuple holds special tokens."""
+        asked = prompt.question + prompt.instruction
+        image = ("<img>", *["<imgpad>"] * IMAGE_TOKENS, "</img>")
+        parts: list[str | tuple[str, ...]]
+        if self.chatml:
+            start, end = ("<|im_start|>",), ("<|im_end|>",)
+            parts = [start, "system", "\n", prompt.system or _CHAT_SYSTEM, end, "\n", start, "user", "\n"]
+            parts += ["Picture 1: ", image, f"\n{asked}"] if view else [asked]
+            parts += [end, "\n", start, "assistant", "\n"]
+        else:
+            first = f"{prompt.system}\n" if prompt.system else ""
+            parts = [first, image, f"{asked} Answer:"] if view else [f"{first}{asked} Answer:"]
+        special = self.tokenizer.special
+        ids = np.array(
+            [
+                i
+                for p in parts
+                for i in (self.tokenizer.encode(p) if isinstance(p, str) else map(special.get, p))
+            ]
+        )
+        text = "".join("<img></img>" if part is image else "".join(part) for part in parts)
+        return Tokens(text, ids, np.flatnonzero(ids == special["<imgpad>"]))
+
+    def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
+        pixels = self.load(torch.cat([view.inputs["pixel_values"] for view in views]))
+        return list(self.tower(pixels.to(self.tower.proj.device)))
+
+    def inputs(self, tokens: Tokens, view: View | None) -> dict[str, Tensor]:
+        inputs = super().inputs(tokens, None)
+        embeddings = self.network.get_input_embeddings()(inputs.pop("input_ids"))
+        if view:
+            embeddings[0, torch.from_numpy(tokens.image)] = self.encode([view])[0].to(embeddings.device)
+        return inputs | {"inputs_embeds": embeddings}
+
+    def token_texts(self) -> list[str]:
+        texts = self.tokenizer.texts()  # the last rows belong to no token, but the original keeps them
+        return texts + [""] * (len(self.head) - len(texts))
+
+
+def language_config(config: Mapping[str, Any]) -> Any:
+    return transformers.Qwen2Config(
+        vocab_size=config["vocab_size"],
+        hidden_size=config["hidden_size"],
+        intermediate_size=config["intermediate_size"] // 2,
+        num_hidden_layers=config["num_hidden_layers"],
+        num_attention_heads=config["num_attention_heads"],
+        num_key_value_heads=config["num_attention_heads"],
+        rms_norm_eps=config["layer_norm_epsilon"],
+        rope_parameters={"rope_type": "default", "rope_theta": float(config["rotary_emb_base"])},
+        max_position_embeddings=config["seq_length"],  # past this, the original rescales its attention
+        tie_word_embeddings=False,
+    )
+
+
+def renamed(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The language model's tensors under Qwen2's names, and the tower's."""
+    language, visual = {}, {}
+    for old, tensor in tensors.items():
+        name = re.sub("|".join(map(re.escape, _NAMES)), lambda found: _NAMES[found[0]], old)
+        if old.startswith(_VISUAL):
+            visual[old.removeprefix(_VISUAL)] = tensor
+        elif "{}" in name:
+            language |= {name.format(part): block for part, block in zip("qkv", tensor.chunk(3), strict=True)}
+        else:
+            language[name] = tensor
+    return language, visual

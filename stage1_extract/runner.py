@@ -1,0 +1,97 @@
+"""Jobs into passes of bounded size, and passes into hidden states."""
+
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from shared.errors import MirageError, log
+from stage1_extract.check import check_definition, check_job
+from stage1_extract.conditions.registry import Variant
+from stage1_extract.devices import out_of_memory
+from stage1_extract.jobs import Job
+from stage1_extract.models.base import Model
+from stage1_extract.packing.forward import packed_pass
+from stage1_extract.plain import plain_pass
+
+# Tokens in a pass. A GPU needs many to be busy; a CPU does best while they fit in its caches.
+BUDGET = {"cpu": 2048, "mps": 4096, "cuda": 12288}
+MAX_JOBS = 256  # each has a whole vocabulary of logits on its way out
+
+
+def size(jobs: Sequence[Job]) -> int:
+    """At least the tokens in their tree: each opening up to its image's end once, and each job's own."""
+    openings, own = {}, 0
+    for job in jobs:
+        shared = int(job.tokens.image[-1]) + 1 if len(job.tokens.image) else 0
+        openings[job.view, job.prompt.system] = shared
+        own += len(job.tokens.ids) - shared + (job.pruning.count if job.pruning else 0)
+    return sum(openings.values()) + own
+
+
+class Runner:
+    def __init__(self, model: Model, packed: bool, blind: dict[str, Tensor]) -> None:
+        self.model, self.packed = model, packed
+        self.blind = blind  # the hidden state of each prompt that has no image, so that it is computed once
+        self.target = BUDGET[model.device.type]
+        self.limit = max(self.target, 8192)  # splitting an image repeats its opening, so it may go over
+        self.checked: set[Variant] = set()
+
+    def run(self, groups: Iterable[Sequence[Job]]) -> Iterator[tuple[Sequence[Job], Tensor, Tensor]]:
+        """Each pass's jobs, in order, with their hidden states and logits."""
+        held: list[Job] = []
+        for group in groups:
+            if held and (size([*held, *group]) > self.target or len(held) + len(group) > MAX_JOBS):
+                yield from self._fitted(held)
+                held = []
+            held += group
+        if held:
+            yield from self._fitted(held)
+
+    def _fitted(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], Tensor, Tensor]]:
+        if len(jobs) == 1 or (self.packed and size(jobs) <= self.limit and len(jobs) <= MAX_JOBS):
+            try:
+                hidden = self._hidden(jobs)
+                logits = self.model.head(hidden)
+            except RuntimeError as error:
+                if not out_of_memory(error):
+                    raise
+            else:
+                yield jobs, hidden, logits
+                return
+            self._shrink(jobs)  # out here, where the error no longer holds on to the pass's tensors
+        yield from self._fitted(jobs[: len(jobs) // 2])
+        yield from self._fitted(jobs[len(jobs) // 2 :])
+
+    def _shrink(self, jobs: Sequence[Job]) -> None:
+        if len(jobs) == 1:
+            raise MirageError(
+                "The device ran out of memory on a single question. What was computed is cached. "
+                "Free some memory or add a GPU, then run the same command again."
+            )
+        self.target = self.limit = size(jobs) * 3 // 4
+        log.warning("Out of memory: going on with passes of at most %d tokens.", self.limit)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _hidden(self, jobs: Sequence[Job]) -> Tensor:
+        new = [job for job in jobs if job.view or job.tokens.text not in self.blind]
+        states = dict(zip(new, self._compute(new) if new else (), strict=True))
+        self.blind.update({job.tokens.text: states[job].clone() for job in new if not job.view})
+        return torch.stack([states[job] if job.view else self.blind[job.tokens.text] for job in jobs])
+
+    def _compute(self, jobs: Sequence[Job]) -> Tensor:
+        unchecked = {job.variant: index for index, job in enumerate(jobs) if job.variant not in self.checked}
+        if self.packed:
+            result = packed_pass(self.model, jobs)
+            hidden = result.hidden
+            for index in unchecked.values():  # the last of each variant
+                check_job(self.model, jobs[index], hidden[index], result.kept.get(index))
+        else:
+            plain = plain_pass(self.model, jobs[0])
+            hidden = plain.hidden[None]
+            if unchecked:
+                check_definition(self.model, jobs[0], plain)
+        self.checked.update(unchecked)
+        return hidden.to(self.model.head.weight.device)

@@ -1,0 +1,115 @@
+"""Logits into cache rows, on a thread of its own so that the device never waits for the disk."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shared.cache.schema import LOGITS, TOP
+from shared.cache.store import SetupStore
+from shared.errors import log
+from shared.naming import Entry
+from stage1_extract.check import not_finite
+from stage1_extract.inventory import Key
+from stage1_extract.jobs import Job
+from stage1_extract.models.head import stored
+
+# A killed run loses at most this, and the pass in flight.
+COMMIT_SECONDS = 40
+COMMIT_ROWS = 8192
+
+_ENOUGH_TO_JUDGE = 50
+
+
+class Writer:
+    def __init__(
+        self,
+        store: SetupStore,
+        clean_tops: dict[Key, NDArray[np.int32]],
+        made_with: Mapping[str, str],
+        advance: Callable[[int], None],
+    ) -> None:
+        self.store, self.made_with, self.advance = store, made_with, advance
+        self.cached_tops = clean_tops
+        self.latest_top: dict[Key, NDArray[np.int32]] = {}  # a question's variants follow its clean row
+        tokens = store.tokens()
+        self.texts = tokens["text"]
+        self.answers = np.flatnonzero(tokens["answer"].is_valid().to_numpy())
+        self.rows: defaultdict[Entry, list[tuple[dict[str, Any], NDArray[Any]]]] = defaultdict(list)
+        self.committed_at = time.monotonic()
+        self.masses: list[float] = []  # of yes and no, in the first clean rows
+        self.favourites: Counter[int] = Counter()
+        self.thread = ThreadPoolExecutor(1)
+        self.pending: Future[None] | None = None
+
+    def add(self, jobs: Sequence[Job], hidden: Tensor, logits: Tensor) -> None:
+        top = logits.topk(min(TOP, logits.shape[1])).indices
+        self._wait()
+        self.pending = self.thread.submit(self._add, jobs, hidden, logits, top)
+
+    def close(self) -> None:
+        """Commit every finished row, whatever ended the run."""
+        try:
+            self._wait()
+        finally:
+            self.thread.shutdown()
+            self._commit()
+        if 0 < len(self.masses) < _ENOUGH_TO_JUDGE:
+            self._judge()
+
+    def _wait(self) -> None:
+        pending, self.pending = self.pending, None
+        if pending:
+            pending.result()
+
+    def _add(self, jobs: Sequence[Job], hidden: Tensor, logits: Tensor, top: Tensor) -> None:
+        for job, state, row, own in zip(jobs, stored(hidden), stored(logits), stored(top), strict=True):
+            if not np.isfinite(row).all():
+                raise not_finite(job)
+            highest = float(row[own[0]])
+            total = highest + float(np.log(np.exp(row.astype(np.float64) - highest).sum()))
+            key = job.image_hash, job.question
+            if job.variant.entry.name == "clean":
+                self.latest_top = {key: own}
+                self._observe(float(np.exp(row[self.answers] - total).sum()), int(own[0]))
+            clean = self.latest_top[key] if key in self.latest_top else self.cached_tops[key]
+            extra = np.setdiff1d(np.concatenate([clean, self.answers]), own)
+            ids = np.concatenate([own, extra[np.argsort(-row[extra], kind="stable")]]).astype(np.int32)
+            values = (*key, job.tokens.text, job.shown_hash, ids, row[ids], total)
+            self.rows[job.variant.entry].append((dict(zip(LOGITS.names, values, strict=True)), state))
+        self.advance(len(jobs))
+        overdue = time.monotonic() - self.committed_at > COMMIT_SECONDS
+        if overdue or sum(map(len, self.rows.values())) >= COMMIT_ROWS:
+            self._commit()
+
+    def _commit(self) -> None:
+        # Clean goes first: another variant's row is of no use without it.
+        for entry in sorted(self.rows, key=lambda entry: entry.name != "clean"):
+            rows, states = zip(*self.rows[entry], strict=True)
+            table = pa.Table.from_pylist(rows, LOGITS)
+            self.store.variant(entry).write_part(table, np.stack(states), self.made_with)
+            del self.rows[entry]
+        self.committed_at = time.monotonic()
+
+    def _observe(self, mass: float, favourite: int) -> None:
+        if len(self.masses) < _ENOUGH_TO_JUDGE:
+            self.masses.append(mass)
+            self.favourites[favourite] += 1
+            if len(self.masses) == _ENOUGH_TO_JUDGE:
+                self._judge()
+
+    def _judge(self) -> None:
+        if (mass := np.mean(self.masses)) < 0.6:
+            log.warning(
+                "Yes and no hold only %.0f%% of the probability in the first %d questions, and the commonest "
+                'first token is %r. Try another --instruction, such as "Answer yes or no."',
+                100 * mass,
+                len(self.masses),
+                self.texts[self.favourites.most_common(1)[0][0]].as_py(),
+            )
