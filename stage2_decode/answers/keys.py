@@ -16,7 +16,7 @@ class Key(NamedTuple):
     """A part that the answer file does not give is empty, for the questions too."""
 
     id: str
-    text: Words
+    text: str
     image: str
 
 
@@ -57,16 +57,11 @@ def keys(questions: list[Question], answers: list[Answer]) -> tuple[list[Key], l
     has_image = any(answer.image for answer in answers) and not all(
         question.image.startswith("embedded-") for question in questions
     )
-    words, stem = cache(_question_words), cache(_stem)
-    within = cache(_Wordings(words(question.text) for question in questions).within)
+    words, stem = cache(_question_words), cache(lambda image: _stem(image) if has_image else "")
+    wordings = _Wordings(words(question.text) for question in questions)
+    own = cache(lambda text: " ".join(words(text)) if has_text else "")
+    quoted = cache(lambda prompt: " ".join(wordings.within(prompt)))
     return (
-        [
-            Key(
-                row.id if has_id else "",
-                words(row.text) if has_text else (),
-                stem(row.image) if has_image else "",
-            )
-            for row in questions
-        ],
-        [Key(row.id, within(row.prompt), stem(row.image) if has_image else "") for row in answers],
+        [Key(row.id if has_id else "", own(row.text), stem(row.image)) for row in questions],
+        [Key(row.id, quoted(row.prompt), stem(row.image)) for row in answers],
     )

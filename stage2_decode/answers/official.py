@@ -7,28 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shared.questions.benchmarks import MME_COGNITION, MME_PERCEPTION, benchmark_of
+from stage2_decode import metrics
+from stage2_decode.arrays import Floats
 
-Floats = NDArray[np.float64]
 Scores = dict[str, NDArray[Any]]
-
-
-def _ratio(part: Floats, whole: Floats) -> Floats:
-    return np.asarray(part / np.where(whole > 0, whole, 1))
 
 
 def rates(truth: NDArray[np.bool_], p_yes: Floats, p_no: Floats, *, positive: str = "yes") -> Scores:
     """The usual scores of expected counts. `truth` is [row]; the chances of yes and no are [..., row]."""
-    present, p_positive = (truth, p_yes) if positive == "yes" else (~truth, p_no)
-    hits, said, actual = p_positive[..., present].sum(-1), p_positive.sum(-1), present.sum(dtype=float)
-    return {
-        "n": np.full(hits.shape, len(truth)),
-        "accuracy": np.where(truth, p_yes, p_no).mean(-1),
-        "precision": _ratio(hits, said),
-        "recall": _ratio(hits, np.asarray(actual)),
-        "f1": _ratio(2 * hits, said + actual),
-        "yes_rate": p_yes.mean(-1),
-        "other_rate": np.maximum(1 - p_yes - p_no, 0).mean(-1),
-    }
+    if positive == "no":
+        return rates(~truth, p_no, p_yes) | {"yes_rate": p_yes.mean(-1)}
+    labels = np.stack([~truth, truth], axis=-1).astype(float)
+    counts = np.stack([p @ labels for p in (p_no, p_yes, np.maximum(1 - p_yes - p_no, 0))], axis=-1)
+    return {"n": np.full(p_yes.shape[:-1], len(truth)), **metrics.scores(counts)}
 
 
 def _mme_score(images: Sequence[str], p_right: Floats) -> Floats:

@@ -137,6 +137,19 @@ def test_a_missing_repope_does_not_stop_pope(server, tmp_path, caplog):
         fetch(["repope-random"])
 
 
+def test_a_host_that_keeps_failing_is_not_asked_for_every_file(server, monkeypatch):
+    fetch(images=False)
+    monkeypatch.setattr(module, "WORKERS", 1)
+    monkeypatch.setattr(module, "_MOST_FAILURES", 1)
+    monkeypatch.setattr(module, "PAUSES", (60,))
+    server.files.clear()
+    server.requests.clear()
+    server.faults["/vg1/gqa1.jpg"] = [503]  # its pause holds the worker until the run gives up
+    with pytest.raises(MirageError, match="9 of 9 files"):
+        fetch()
+    assert not any(path.startswith("/coco") for path in server.requests)
+
+
 def test_mistakes_are_refused_before_any_request(server):
     with pytest.raises(MirageError, match="Did you mean pope"):
         fetch(["popes"])
