@@ -8,7 +8,7 @@ from stage2_decode.cli.options import format_option
 from stage2_decode.output import render
 
 
-@click.command()
+@click.command("score")
 @click.argument("answers", type=click.Path())
 @click.option(
     "--data",
@@ -24,6 +24,6 @@ from stage2_decode.output import render
     help="How free text is read as yes or no.",
 )
 @format_option
-def score(answers: str, data: tuple[str, ...], rule: str, format: str) -> None:
+def command(answers: str, data: tuple[str, ...], rule: str, format: str) -> None:
     """Score an answer file that other code wrote."""
     click.echo(render(score_records(answers, data, rule), format))

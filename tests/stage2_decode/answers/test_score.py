@@ -8,7 +8,7 @@ from shared.errors import MirageError
 from shared.questions.sources import load_data
 from stage2_decode.answers.api import score
 from stage2_decode.answers.joining import join_answers
-from stage2_decode.cli.score import score as command
+from stage2_decode.cli import main
 
 
 def only(frame):
@@ -22,14 +22,14 @@ def test_the_command_prints_scores_that_can_be_checked_on_paper(tmp_path):
     (tmp_path / "q.csv").write_text("id,image,question,label\n" + questions)
     answers = "".join(f'{n},Is it {n}?,"{text}"\n' for n, text in enumerate(said))
     (tmp_path / "run.csv").write_text("id,question,prediction\n" + answers)
-    arguments = [str(tmp_path / "run.csv"), "--data", str(tmp_path / "q.csv")]
-    [record] = json.loads(CliRunner().invoke(command, [*arguments, "--format", "json"]).stdout)
+    arguments = ["score", str(tmp_path / "run.csv"), "--data", str(tmp_path / "q.csv")]
+    [record] = json.loads(CliRunner().invoke(main, [*arguments, "--format", "json"]).stdout)
     assert record == {
         **{"model": "run", "data": "q", "decoder": None, "condition": None, "strategy": None},
         **{"rule": "strict", "n": 4, "coverage": 0.8, "accuracy": 0.25, "precision": 0.5},
         **{"recall": pytest.approx(1 / 3), "f1": 0.4, "yes_rate": 0.5, "other_rate": 0.25},
     }
-    assert "75.0" in CliRunner().invoke(command, [*arguments, "--rule", "pope"]).stdout
+    assert "75.0" in CliRunner().invoke(main, [*arguments, "--rule", "pope"]).stdout
 
 
 def test_an_mme_results_file_is_its_own_data(tmp_path):
