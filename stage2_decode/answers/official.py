@@ -33,8 +33,8 @@ def _mme_score(images: Sequence[str], p_right: Floats) -> Floats:
         else:
             waiting[image] = row
     # An image with one question answered counts as not both right. Sampled answers are independent.
-    both = (p_right[..., first] * p_right[..., second]).sum(-1) / (len(first) + len(waiting))
-    return np.asarray(100 * (p_right.mean(-1) + both))
+    both = (p_right[..., first] * p_right[..., second]).sum(-1)
+    return np.asarray(100 * p_right.sum(-1) / len(images) + 100 * both / (len(first) + len(waiting)))
 
 
 def _groups(benchmark: str, names: list[str]) -> dict[str, list[str]]:
