@@ -5,7 +5,7 @@ import numpy as np
 from stage2_decode.audit.bootstrap import Array, Resamples, ratio
 
 # Margins this close are tied. Logits are float32, so a smaller gap is rounding in the float64 arithmetic.
-TIE = 1e-10
+TIE = 1e-9
 
 
 def ranks(margin: Array) -> Array:

@@ -9,6 +9,7 @@ from stage2_decode.audit.split import Split
 
 # A percentile interval from fewer differing images than this is too coarse to rule anything out.
 ENOUGH_IMAGES = 10
+_SAME = 1e-6  # the precision to which probabilities are proven
 
 
 @dataclass(frozen=True)
@@ -47,27 +48,45 @@ def points(rate: float) -> str:
 
 
 def scores(gain: float) -> str:
-    if abs(gain) < 1e-6:  # the precision to which probabilities are proven
+    if abs(gain) < _SAME:
         return "scores the same"
     return f"scores {points(gain)} {'higher' if gain > 0 else 'lower'}"
 
 
 def _sentence(name: str, split: Split) -> str:
     gain, score = split.gain.value, scores(split.gain.value)
+    opening, paired = f"{_cause(split)} {score}", not math.isnan(split.within)
     if not split.both_labels:
-        return f"It {score}, but the labels have one class: neither the residual nor the AUROC check can run."
+        return f"{opening}, but the labels have one class: neither the residual nor the AUROC check can run."
     unchecked = "no question text has both labels, so the check within a question could not run"
-    paired = not math.isnan(split.within)
     if name == "priors" and not paired:
-        return f"It {score} and beats the matched control, but object priors could explain that: {unchecked}."
+        return f"{opening} and beats the matched control, but object priors could explain that: {unchecked}."
+    same = "a threshold on the plain margin makes the same flips"
+    if not split.flips["no_to_yes"] + split.flips["yes_to_no"]:
+        same = "no greedy answer flips between yes and no"
     sentence = {
         "real": f"It ranks better, even within a question, {'and' if gain > 0 else 'but'} {score}",
-        "priors": f"It {score} and beats the matched control, but that is not shown beyond object priors",
-        "shift-only": f"It {score}, and a threshold on the plain margin gives the same greedy yeses and noes",
+        "priors": f"{opening}; it beats the matched control, but that is not shown beyond object priors",
+        "shift-only": f"{opening}; {same}",
         "worse": f"It ranks worse than plain decoding, {'and' if gain < 0 else 'but'} {score}",
-        "unproven": f"It {score}, and is not shown to rank better: {_bound(split)}",
+        "unproven": f"{opening}, and is not shown to rank better: {_bound(split)}",
     }[name]
     return f"{sentence}." if paired else f"{sentence}; {unchecked}."
+
+
+def _cause(split: Split) -> str:
+    """The sentence's opening, which names the term that makes up most of the gain, if one does."""
+    gain = split.gain.value
+    term = max(split.terms, key=lambda term: split.terms[term].value * gain)
+    if abs(gain) < _SAME or term == "residual" or split.terms[term].value / gain <= 0.5:
+        return "It"
+    more_yes = split.flips["no_to_yes"] > split.flips["yes_to_no"]
+    cause = {
+        "sampling": f"making sampling {'more' if gain > 0 else 'less'} like greedy",
+        "format": f"giving {'fewer' if gain > 0 else 'more'} answers that are neither yes nor no",
+        "shift": f"saying yes {'more' if more_yes else 'less'} often",
+    }[term]
+    return f"{'By' if abs(split.terms[term].value - gain) < _SAME else 'Mostly by'} {cause}, it"
 
 
 def _bound(split: Split) -> str:

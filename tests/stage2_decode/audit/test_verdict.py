@@ -12,7 +12,8 @@ FLAT, UNKNOWN = Estimate(0.002, -0.004, 0.00812, 0.5), Estimate(math.nan, math.n
 
 
 def split(residual, within_change, gain=UP, **fields):
-    return replace(Split(gain, {"residual": residual}, 0.9, 0, 0.9, within_change, {}, 50, True), **fields)
+    flips = {"no_to_yes": 9, "yes_to_no": 1}
+    return replace(Split(gain, {"residual": residual}, 0.9, 0, 0.9, within_change, flips, 50, True), **fields)
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,14 @@ def split(residual, within_change, gain=UP, **fields):
         (split(FLAT, UNKNOWN, within=math.nan), "unproven", "could not run"),
         (split(FLAT, UP, differing=3), "unproven", "too few images (3) differ"),
         (split(FLAT, FLAT, differing=0), "shift-only", "a threshold on the plain margin"),
+        (split(FLAT, FLAT, terms={"residual": FLAT, "shift": UP}), "unproven", "By saying yes more often"),
+        (
+            split(
+                UP, FLAT, replace(UP, value=0.05), terms={"residual": UP, "sampling": replace(UP, value=0.03)}
+            ),
+            "priors",
+            "Mostly by making sampling more like greedy, it scores 5.0 points higher",
+        ),
         (split(FLAT, UNKNOWN, both_labels=False), "unproven", "the labels have one class"),
         (split(FLAT, FLAT, Estimate(-0.0001, 0, 0, 1)), "unproven", "scores 0.01 points lower"),
     ],
