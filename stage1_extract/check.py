@@ -87,6 +87,6 @@ def not_finite(job: Job) -> MirageError:
 
 def _disagreement(job: Job, cause: str) -> Disagreement:
     return Disagreement(
-        f"The start-up check failed under {job.variant.entry.label}: {cause}. Nothing of that pass was stored. "
+        f"The start-up check failed under {job.variant.entry.label}: {cause}. That pass was not stored. "
         "Try --dtype float32, or the versions in constraints.txt, and please report it."
     )

@@ -60,7 +60,7 @@ def extract(
     shard: str | None = None,
     plugin: Paths = (),
 ) -> Extraction:
-    """Run `model` on `data` under each condition, and cache the logits. The arguments are `extract`'s options."""
+    """Run `model` on `data` under each condition, and cache the logits. Takes `extract`'s options."""
     load_plugins(several(plugin))
     chosen = find_preset(preset) if preset else None
     variants = parse_variants(several(condition), chosen)

@@ -117,7 +117,7 @@ def generate(
 
 @contextmanager
 def _own_positions(model: Model) -> Iterator[None]:
-    """Qwen2.5-VL keeps the position offset of the answer in progress on the model, where a pass would reset it."""
+    """Qwen2.5-VL keeps an answer's position offset on the model, where another pass would reset it."""
     inner = model.network.base_model
     offset = getattr(inner, "rope_deltas", None)
     yield

@@ -61,8 +61,8 @@ class Preparer:
         tokens = self.model.tokens(prompt, view)
         if len(tokens.ids) > self.model.max_length:
             raise MirageError(
-                f"The prompt for {question[:60]!r} on {self.subject.picture.name} has {len(tokens.ids)} tokens, "
-                f"and this model takes {self.model.max_length}. Shorten it."
+                f"The prompt for {question[:60]!r} on {self.subject.picture.name} has {len(tokens.ids)} "
+                f"tokens, and this model takes {self.model.max_length}. Shorten it."
             )
         pruning = self._pruning(variant, tokens, question) if changes == "image_tokens" else None
         return Job(variant, self.subject.picture.hash, question, prompt, tokens, view, pruning, shown)

@@ -38,7 +38,7 @@ def select(
     skip_missing: bool = False,
     known: frozenset[str] = frozenset(),
 ) -> Selection:
-    """Check every image now, before a model is loaded. Those whose hash is `known` have been decoded before."""
+    """Check every image now, before a model is loaded. A `known` hash has been decoded before."""
     if limit is not None and limit < 1:
         raise MirageError(f"--limit-images must be 1 or more, not {limit}.")
     for folder in folders:

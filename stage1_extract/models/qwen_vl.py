@@ -1,4 +1,4 @@
-"""Qwen-VL and Qwen-VL-Chat on the stock Qwen2 class. Their remote code is silently wrong in transformers 5."""
+"""Qwen-VL-Chat on the stock Qwen2 class. Their remote code is silently wrong in transformers 5."""
 
 import re
 from collections.abc import Mapping, Sequence

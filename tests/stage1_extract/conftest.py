@@ -1,0 +1,46 @@
+"""torch is imported inside the fixtures, so that the tests of downloads and questions do without it."""
+
+from functools import cache
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a family's tiny checkpoint."""
+    from tests.stage1_extract import tiny
+
+    return cache(lambda family: getattr(tiny, family)(tmp_path_factory.mktemp(family) / family))
+
+
+@pytest.fixture(scope="session")
+def loaded(checkpoint):
+    """The setup and the model for `family` or `family:setting=value`."""
+    from stage1_extract.setups import resolve_setup
+
+    @cache
+    def load(name, dtype="float32", device="cpu"):
+        family, colon, settings = name.partition(":")
+        setup = resolve_setup(f"{checkpoint(family)}{colon}{settings}", dtype=dtype, device=device)
+        return setup, setup.load()
+
+    return load
+
+
+@pytest.fixture
+def scenes(tmp_path):
+    from tests.stage1_extract.scenes import write_scenes
+
+    return write_scenes(tmp_path / "scenes")
+
+
+@pytest.fixture
+def run(checkpoint, scenes, tmp_path):
+    """`extract` with a tiny model in float32, into `tmp_path / "cache"`."""
+    from stage1_extract import extract
+
+    def run(family="smolvlm", data=scenes, cache="cache", **options):
+        options = {"dtype": "float32", "device": "cpu"} | options
+        return extract(checkpoint(family), data, cache=tmp_path / cache, **options)
+
+    return run
