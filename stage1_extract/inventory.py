@@ -31,6 +31,8 @@ class Inventory:
                 file.get_slice("weight")
         if store.is_whole():
             store.tokens()
+            store.facts()
+        store.variants()
 
     def images(self) -> frozenset[str]:
         return frozenset(image_hash for image_hash, _ in self.done)

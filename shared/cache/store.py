@@ -108,7 +108,8 @@ class SetupStore:
 
     def facts(self) -> dict[str, Any]:
         """What is known of the model beyond its identity: `family`, `checkpoint`, `packed`."""
-        return dict(json.loads((self.path / "setup.json").read_bytes()).get("facts", {}))
+        _read_entry(path := self.path / "setup.json")
+        return dict(json.loads(path.read_bytes()).get("facts", {}))
 
     def tokens(self, columns: Sequence[str] | None = None) -> pa.Table:
         path = self.path / "tokens.parquet"

@@ -33,7 +33,9 @@ def write_scenes(folder, images=3, things=THINGS, name="scenes"):
         Image.fromarray(colours).resize((56, 40) if index % 2 else (36, 60)).save(folder / f"{index}.png")
         for at, thing in enumerate(things):
             label = "yes" if (index + at) % 2 else "no"
-            rows.append({"question_id": len(rows) + 1, "image": f"{index}.png", "text": ask(thing), "label": label})
+            rows.append(
+                {"question_id": len(rows) + 1, "image": f"{index}.png", "text": ask(thing), "label": label}
+            )
     path = folder / f"{name}.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
@@ -42,7 +44,9 @@ def write_scenes(folder, images=3, things=THINGS, name="scenes"):
 def make_jobs(setup, model, image, questions, conditions, others=()):
     picture, *pool = (examine(path.name, path, frozenset()) for path in (image, image, *others))
     variants = [parse_variant(text) for text in conditions]
-    return Preparer(setup, model, Subject(picture, pool)).jobs([(question, variants) for question in questions])
+    return Preparer(setup, model, Subject(picture, pool)).jobs(
+        [(question, variants) for question in questions]
+    )
 
 
 def cached_rows(root):
@@ -53,7 +57,9 @@ def cached_rows(root):
     for variant in setup.variants():
         for path, part in variant.parts():
             for row, whole in zip(part.to_pylist(), widen(variant.hidden(path)) @ head.T, strict=True):
-                rows.setdefault((variant.entry.label, row["image_hash"], row["question"]), row | {"whole": whole})
+                rows.setdefault(
+                    (variant.entry.label, row["image_hash"], row["question"]), row | {"whole": whole}
+                )
     return rows
 
 

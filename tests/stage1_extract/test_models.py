@@ -19,7 +19,16 @@ from stage1_extract.vocabulary import token_table
 from tests.stage1_extract import tiny
 from tests.stage1_extract.scenes import ask, assert_same_rows, cached_rows, make_jobs, write_scenes
 
-FAMILIES = ["smolvlm", "llava", "llava_original", "qwenvl", "qwenvl:format=chatml", "qwen2_5_vl", "llava_next", "gemma3"]
+FAMILIES = [
+    "smolvlm",
+    "llava",
+    "llava_original",
+    "qwenvl",
+    "qwenvl:format=chatml",
+    "qwen2_5_vl",
+    "llava_next",
+    "gemma3",
+]
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "llava_next", "gemma3"])
@@ -35,7 +44,9 @@ def test_cached_logits_equal_the_models_own_processor_and_forward(family, run, c
     for (variant, _, question), row in rows.items():
         assert question in row["prompt"]
         assert (ICD_PREFIXES[3] in row["prompt"]) == (variant == "icd")
-        inputs = processor(text=[row["prompt"]], images=[Image.open(data.with_name("0.png"))], return_tensors="pt")
+        inputs = processor(
+            text=[row["prompt"]], images=[Image.open(data.with_name("0.png"))], return_tensors="pt"
+        )
         expected = network(**inputs).logits[0, -1].detach().numpy()
         np.testing.assert_allclose(row["logits"], expected[row["token_ids"]], atol=1e-4)
 
@@ -95,7 +106,9 @@ def test_special_tokens_in_a_question_stay_text(family, start, loaded, scenes):
     assert pieces.count("<") == question.count("<")
 
 
-@pytest.mark.parametrize(("family", "yes"), [("smolvlm", " Yes"), ("llava", " Yes"), ("qwenvl:format=chatml", "Yes")])
+@pytest.mark.parametrize(
+    ("family", "yes"), [("smolvlm", " Yes"), ("llava", " Yes"), ("qwenvl:format=chatml", "Yes")]
+)
 def test_the_canonical_yes_is_the_one_that_follows_the_prompt(family, yes, loaded):
     rows = token_table(*loaded(family)).to_pylist()
     assert {row["text"] for row in rows if row["canonical"]} == {yes, yes.replace("Yes", "No")}
@@ -123,18 +136,39 @@ def on_meta(named_shapes):
     return {name: torch.empty(shape, device="meta") for name, shape in named_shapes.items()}
 
 
-@pytest.mark.parametrize(("width", "inner", "layers", "size"), [(4096, 11008, 32, 13_518_798_848), (5120, 13824, 40, None)])
+@pytest.mark.parametrize(
+    ("width", "inner", "layers", "size"), [(4096, 11008, 32, 13_518_798_848), (5120, 13824, 40, None)]
+)
 def test_every_tensor_of_the_real_llava_is_mapped(width, inner, layers, size):
-    original = {"hidden_size": width, "intermediate_size": inner, "num_hidden_layers": layers, "vocab_size": 32000}
-    original |= {"num_attention_heads": layers, "rms_norm_eps": 1e-5, "mm_vision_select_layer": -2, "rope_scaling": None}
-    vision = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16}
+    original = {
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "num_hidden_layers": layers,
+        "vocab_size": 32000,
+    }
+    original |= {
+        "num_attention_heads": layers,
+        "rms_norm_eps": 1e-5,
+        "mm_vision_select_layer": -2,
+        "rope_scaling": None,
+    }
+    vision = {
+        "hidden_size": 1024,
+        "intermediate_size": 4096,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 16,
+    }
     vision |= {"image_size": 336, "patch_size": 14}
     layer = {f"self_attn.{part}_proj.weight": [width, width] for part in "qkvo"}
     layer |= {"mlp.gate_proj.weight": [inner, width], "mlp.up_proj.weight": [inner, width]}
     layer |= {"mlp.down_proj.weight": [width, inner], "self_attn.rotary_emb.inv_freq": [64]}
     layer |= {"input_layernorm.weight": [width], "post_attention_layernorm.weight": [width]}
     real = {f"model.layers.{n}.{name}": shape for n in range(layers) for name, shape in layer.items()}
-    real |= {"model.embed_tokens.weight": [32000, width], "lm_head.weight": [32000, width], "model.norm.weight": [width]}
+    real |= {
+        "model.embed_tokens.weight": [32000, width],
+        "lm_head.weight": [32000, width],
+        "model.norm.weight": [width],
+    }
     real |= {"model.mm_projector.0.weight": [width, 1024], "model.mm_projector.2.weight": [width, width]}
     real |= {"model.mm_projector.0.bias": [width], "model.mm_projector.2.bias": [width]}
     if size:  # the total in the real index, whose inv_freq is float32
@@ -148,14 +182,29 @@ def test_every_tensor_of_the_real_llava_is_mapped(width, inner, layers, size):
 
 
 def test_every_tensor_of_the_real_qwen_vl_is_mapped():
-    visual = {"patch_size": 14, "width": 1664, "layers": 48, "heads": 16, "mlp_ratio": 4.9231, "output_dim": 4096}
+    visual = {
+        "patch_size": 14,
+        "width": 1664,
+        "layers": 48,
+        "heads": 16,
+        "mlp_ratio": 4.9231,
+        "output_dim": 4096,
+    }
     config = {"hidden_size": 4096, "intermediate_size": 22016, "vocab_size": 151936, "num_hidden_layers": 32}
-    config |= {"num_attention_heads": 32, "layer_norm_epsilon": 1e-6, "rotary_emb_base": 10000, "seq_length": 2048}
+    config |= {
+        "num_attention_heads": 32,
+        "layer_norm_epsilon": 1e-6,
+        "rotary_emb_base": 10000,
+        "seq_length": 2048,
+    }
     with torch.device("meta"):
         network, tower = tf.Qwen2ForCausalLM(qwen_vl.language_config(config)), Tower(visual)
     real = on_meta(tiny.qwen_language_shapes(config))
     real |= {f"transformer.visual.{name}": tensor for name, tensor in tower.state_dict().items()}
-    assert (len(real), sum(tensor.numel() for tensor in real.values())) == (853, 9_656_935_168)  # as published
+    assert (len(real), sum(tensor.numel() for tensor in real.values())) == (
+        853,
+        9_656_935_168,
+    )  # as published
     language, seeing = qwen_vl.renamed(real)
     assert shapes(language) == shapes(network.state_dict())
     assert shapes(seeing) == shapes(tower.state_dict())
@@ -182,7 +231,9 @@ def test_code_in_a_checkpoint_is_never_run(copied, tmp_path):
     torch.save({"lm_head.weight": Payload()}, copied / "pytorch_model.bin")
     with pytest.raises(MirageError, match="holds more than tensors"):
         resolve_setup(str(copied)).load()
-    (copied / "config.json").write_text(json.dumps({"model_type": "novel", "auto_map": {"AutoConfig": "a.B"}}))
+    (copied / "config.json").write_text(
+        json.dumps({"model_type": "novel", "auto_map": {"AutoConfig": "a.B"}})
+    )
     with pytest.raises(MirageError, match="Remote code is never run"):
         resolve_setup(str(copied))
     assert not (tmp_path / "ran").exists()

@@ -12,7 +12,15 @@ from stage1_extract.runner import size
 from stage1_extract.setups import resolve_setup
 from tests.stage1_extract.scenes import EVERY_CONDITION, THINGS, ask, make_jobs
 
-PACKED = ["smolvlm", "smolvlm:splitting=on", "llava", "qwenvl", "qwenvl:format=chatml", "qwen2_5_vl", "llava_next"]
+PACKED = [
+    "smolvlm",
+    "smolvlm:splitting=on",
+    "llava",
+    "qwenvl",
+    "qwenvl:format=chatml",
+    "qwen2_5_vl",
+    "llava_next",
+]
 SEQUENCES = st.lists(st.lists(st.integers(-2, 1), min_size=1, max_size=9), min_size=1, max_size=8)
 
 
@@ -85,7 +93,9 @@ def test_shared_tokens_are_computed_once(loaded, scenes):
     jobs = make_jobs(setup, model, scenes.with_name("0.png"), map(ask, THINGS), ["clean", "pba", "sid"])
     lengths = []
     with torch.nn.modules.module.register_module_forward_hook(
-        lambda module, args, output: lengths.append(output.shape[1]) if "MLP" in type(module).__name__ else None
+        lambda module, args, output: (
+            lengths.append(output.shape[1]) if "MLP" in type(module).__name__ else None
+        )
     ):
         packed_pass(model, jobs)
     prefixes = {tuple(job.tokens.ids[:end]) for job in jobs for end in range(1, len(job.tokens.ids) + 1)}

@@ -41,7 +41,9 @@ def randomised(module):
     for name, weight in module.named_parameters():
         noise = torch.randn(weight.shape, generator=generator)
         is_gain = weight.ndim == 1 and name.endswith("weight")
-        weight.data = 1 + 0.1 * noise if is_gain else noise * 1.5 / weight[0].numel() ** 0.5 / (3 - min(weight.ndim, 2))
+        weight.data = (
+            1 + 0.1 * noise if is_gain else noise * 1.5 / weight[0].numel() ** 0.5 / (3 - min(weight.ndim, 2))
+        )
     return module
 
 
@@ -58,10 +60,16 @@ def byte_tokenizer(special, **named):
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(initial_alphabet=alphabet, special_tokens=["<s>", "</s>", *special], show_progress=False)
+    trainer = trainers.BpeTrainer(
+        initial_alphabet=alphabet, special_tokens=["<s>", "</s>", *special], show_progress=False
+    )
     backend.train_from_iterator(SENTENCES, trainer)
     return tf.PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", pad_token="</s>", extra_special_tokens=named
+        tokenizer_object=backend,
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="</s>",
+        extra_special_tokens=named,
     )
 
 
@@ -73,7 +81,9 @@ def save(folder, network, *others):
 
 def smolvlm(folder):
     tiles = [f"<row_{i}_col_{j}>" for i in range(1, 7) for j in range(1, 7)]
-    tokenizer = byte_tokenizer(["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *tiles])
+    tokenizer = byte_tokenizer(
+        ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *tiles]
+    )
     images = tf.Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
     chat = template("<s>", "{{ m.role }}:", "<image>", "<end_of_utterance>\n", "Assistant:")
     config = tf.Idefics3Config(
@@ -90,7 +100,9 @@ def smolvlm(folder):
 def llava_next(folder):
     tokenizer = byte_tokenizer(["<image>"], image_token="<image>")
     grids = [[32, 64], [64, 32], [64, 64]]
-    images = tf.LlavaNextImageProcessorPil(size={"shortest_edge": 32}, crop_size=32, image_grid_pinpoints=grids)
+    images = tf.LlavaNextImageProcessorPil(
+        size={"shortest_edge": 32}, crop_size=32, image_grid_pinpoints=grids
+    )
     no_system = "{% if m.role == 'system' %}{{ raise_exception('no system role') }}{% endif %}[INST] "
     processor = tf.LlavaNextProcessor(
         images,
@@ -110,9 +122,19 @@ def llava_next(folder):
 
 
 def gemma3(folder):
-    named = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+    named = {
+        "boi_token": "<start_of_image>",
+        "eoi_token": "<end_of_image>",
+        "image_token": "<image_soft_token>",
+    }
     tokenizer = byte_tokenizer([*named.values(), "<start_of_turn>", "<end_of_turn>"], **named)
-    chat = template("<s>", "<start_of_turn>{{ m.role + '\n' }}", "<start_of_image>", "<end_of_turn>\n", "<start_of_turn>model\n")
+    chat = template(
+        "<s>",
+        "<start_of_turn>{{ m.role + '\n' }}",
+        "<start_of_image>",
+        "<end_of_turn>\n",
+        "<start_of_turn>model\n",
+    )
     images = tf.Gemma3ImageProcessorPil(size={"height": 32, "width": 32})
     config = tf.Gemma3Config(
         text_config=LANGUAGE | {"vocab_size": len(tokenizer), "head_dim": 8, "sliding_window": 24},
@@ -127,15 +149,25 @@ def gemma3(folder):
 
 
 def qwen2_5_vl(folder):
-    marks = ["<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>", "<|im_start|>", "<|im_end|>"]
+    marks = [
+        "<|image_pad|>",
+        "<|video_pad|>",
+        "<|vision_start|>",
+        "<|vision_end|>",
+        "<|im_start|>",
+        "<|im_end|>",
+    ]
     tokenizer = byte_tokenizer(marks)
     image, video, start, end = tokenizer.convert_tokens_to_ids(marks[:4])
     picture = "<|vision_start|><|image_pad|><|vision_end|>"
-    tokenizer.chat_template = template("", "<|im_start|>{{ m.role + '\n' }}", picture, "<|im_end|>\n", "<|im_start|>assistant\n")
+    tokenizer.chat_template = template(
+        "", "<|im_start|>{{ m.role + '\n' }}", picture, "<|im_end|>\n", "<|im_start|>assistant\n"
+    )
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
     vision = {"depth": 2, "hidden_size": 16, "intermediate_size": 24, "num_heads": 2, "out_hidden_size": 32}
     config = tf.Qwen2_5_VLConfig(
-        text_config=LANGUAGE | {"vocab_size": len(tokenizer), "rope_parameters": rope, "bos_token_id": 0, "eos_token_id": 1},
+        text_config=LANGUAGE
+        | {"vocab_size": len(tokenizer), "rope_parameters": rope, "bos_token_id": 0, "eos_token_id": 1},
         vision_config=vision | {"patch_size": 4, "window_size": 16, "fullatt_block_indexes": [1]},
         image_token_id=image,
         video_token_id=video,
@@ -188,13 +220,19 @@ def llava_original(folder):
     tensors["model.embed_tokens.weight"] = tensors["model.embed_tokens.weight"][:words]
     tensors["lm_head.weight"] = network.lm_head.weight.data[:words]
     tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.zeros(4)
-    for index, layer in ((0, inner.multi_modal_projector.linear_1), (2, inner.multi_modal_projector.linear_2)):
+    for index, layer in (
+        (0, inner.multi_modal_projector.linear_1),
+        (2, inner.multi_modal_projector.linear_2),
+    ):
         tensors |= {f"model.mm_projector.{index}.{name}": t for name, t in layer.state_dict().items()}
     torch.save(tensors, folder / "pytorch_model.bin")
     config = {"model_type": "llava", "vocab_size": words, "rms_norm_eps": 1e-5, "mm_vision_select_layer": -2}
     (folder / "config.json").write_text(json.dumps(LANGUAGE | config | {"mm_vision_tower": "../tower"}))
     (tower := folder.parent / "tower").mkdir()
-    seeing = {f"vision_model.{k.removeprefix('vision_model.')}": v for k, v in inner.vision_tower.state_dict().items()}
+    seeing = {
+        f"vision_model.{k.removeprefix('vision_model.')}": v
+        for k, v in inner.vision_tower.state_dict().items()
+    }
     torch.save(seeing | {"logit_scale": torch.ones(())}, tower / "pytorch_model.bin")
     (tower / "config.json").write_text(json.dumps({"model_type": "clip", "vision_config": VISION}))
     return folder
@@ -212,22 +250,43 @@ def qwen_language_shapes(config):
         "mlp.w2.weight": [inner, width],
         "mlp.c_proj.weight": [width, inner],
     }
-    shapes = {f"transformer.h.{n}.{k}": v for n in range(config["num_hidden_layers"]) for k, v in layer.items()}
+    shapes = {
+        f"transformer.h.{n}.{k}": v for n in range(config["num_hidden_layers"]) for k, v in layer.items()
+    }
     ends = {"transformer.wte.weight": [words, width], "lm_head.weight": [words, width]}
     return shapes | ends | {"transformer.ln_f.weight": [width]}
 
 
 def qwenvl(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    pieces = [bytes([byte]) for byte in range(256)] + [b"es", b"Yes", b"No", b" Yes", b" No", b"th", b" th", b" the"]
+    pieces = [bytes([byte]) for byte in range(256)] + [
+        b"es",
+        b"Yes",
+        b"No",
+        b" Yes",
+        b" No",
+        b"th",
+        b" th",
+        b" the",
+    ]
     lines = (base64.b64encode(piece) + b" %d\n" % rank for rank, piece in enumerate(pieces))
     (folder / "qwen.tiktoken").write_bytes(b"".join(lines))
-    visual = {"image_size": 32, "patch_size": 4, "width": 16, "layers": 2, "heads": 2, "mlp_ratio": 2, "output_dim": 128}
+    visual = {
+        "image_size": 32,
+        "patch_size": 4,
+        "width": 16,
+        "layers": 2,
+        "heads": 2,
+        "mlp_ratio": 2,
+        "output_dim": 128,
+    }
     config = LANGUAGE | {"model_type": "qwen", "hidden_size": 128, "vocab_size": 490, "visual": visual}
     config |= {"layer_norm_epsilon": 1e-6, "rotary_emb_base": 10000, "seq_length": 2048}
     (folder / "config.json").write_text(json.dumps(config))
     shapes = qwen_language_shapes(config)
-    weights = randomised(torch.nn.ParameterDict({k.replace(".", "/"): torch.empty(v) for k, v in shapes.items()}))
+    weights = randomised(
+        torch.nn.ParameterDict({k.replace(".", "/"): torch.empty(v) for k, v in shapes.items()})
+    )
     tensors = {name.replace("/", "."): weight.data for name, weight in weights.items()}
     tensors |= {f"transformer.visual.{k}": v for k, v in randomised(Tower(visual)).state_dict().items()}
     torch.save(tensors, folder / "pytorch_model.bin")

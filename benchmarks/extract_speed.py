@@ -1,0 +1,197 @@
+"""Stage 1 against the field's way, a careful script and the hardware's floor, in one run.
+
+python -m benchmarks.extract_speed smolvlm
+python -m benchmarks.extract_speed llava      random weights; needs no network and no polars
+"""
+
+import random
+import resource
+import tempfile
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import torch
+from PIL import Image
+from torch.nn.utils.rnn import pad_sequence
+
+from benchmarks.llava_shape import LAYERS, LlavaShape, llava_setup
+from benchmarks.matrix_work import MatrixWork, clock, matrix_rate
+from shared.cache.store import Cache
+from shared.questions.rows import Data, Question
+from shared.questions.sources import load_data
+from stage1_extract.check import TOLERANCE, distance
+from stage1_extract.conditions.registry import parse_variants
+from stage1_extract.devices import DTYPES, choose_device, choose_dtype, device_name
+from stage1_extract.jobs import Preparer, prepare
+from stage1_extract.packing.forward import packed_pass
+from stage1_extract.plain import plain_pass, pruning_by_mask
+from stage1_extract.runner import Runner
+from stage1_extract.selection import select
+from stage1_extract.setups import resolve_setup
+from stage1_extract.vocabulary import token_table
+from stage1_extract.writer import Writer
+
+VARIANTS = parse_variants([])
+POPE_PAIRS = 15_456
+THINGS = "person,car,chair,dining table,cup,bottle,bowl,truck,backpack,bench,book,cell phone,snowboard,dog"
+
+
+def like_pope(folder, images):
+    """POPE's three splits in shape: a 640 by 480 JPEG has 18 rows, of which 10.4 are distinct."""
+    (sample,) = load_data(["sample"])
+    photos = sorted({question.image for question in sample.questions})
+    questions = []
+    for index in range(images):
+        photo = Image.open(sample.folder / photos[index % len(photos)]).convert("RGB")
+        photo.resize((640 + index // len(photos), 480)).save(folder / f"{index}.jpg", quality=95)
+        things = random.Random(index).sample(THINGS.split(","), 10 + (index % 5 in (1, 3)))
+        texts = [f"Is there a {thing} in the image?" for thing in (things * 2)[:18]]
+        questions += [Question("", f"{index}.jpg", text, "yes") for text in texts]
+    return [Data("like-pope", questions, folder)]
+
+
+def key(job):
+    return job.variant, job.image_hash, job.question
+
+
+def fields_way(setup, model, subject, questions):
+    """(a) For each row, read the image; for each condition, one pass of the whole network."""
+    logits = {}
+    for question in questions:
+        for job in Preparer(setup, model, subject).jobs([(question, VARIANTS)]):
+            logits[key(job)] = plain_pass(model, job).logits
+    return logits
+
+
+def careful_script(setup, model, subjects):
+    """(b) No question twice, each view encoded once, and an image's questions in one batch."""
+    logits = {}
+    for subject in subjects:
+        preparer = Preparer(setup, model, subject)
+        for variant in VARIANTS:
+            jobs = preparer.jobs([(question, [variant]) for question in subject.questions])
+            view = jobs[0].view
+            if view.features is None:
+                view.features = model.encode([view])[0]
+            ids = pad_sequence([torch.from_numpy(job.tokens.ids) for job in jobs], batch_first=True)
+            embeddings = model.network.get_input_embeddings()(model.load(ids))
+            embeddings[:, jobs[0].tokens.image] = view.features
+            with pruning_by_mask(model, jobs, {}):
+                hidden = model.decoder(inputs_embeds=embeddings, use_cache=False).last_hidden_state
+            last = hidden[range(len(jobs)), [len(job.tokens.ids) - 1 for job in jobs]]
+            logits.update(zip(map(key, jobs), model.head(last), strict=True))
+    return logits
+
+
+def ours(setup, model, subjects, store, remember):
+    """(c) What `extract` does from image files to cache files, after loading and its start-up check."""
+    runner = Runner(model, True, {})
+    runner.checked.update(VARIANTS)
+    work = [(subject, [(question, VARIANTS) for question in subject.questions]) for subject in subjects]
+    found = {}
+    with closing(Writer(store, {}, {}, lambda count: None)) as writer:
+        for jobs, hidden, logits in runner.run(prepare(setup, model, work)):
+            writer.add(jobs, hidden, logits)
+            found |= {key(j): row for j, row in zip(jobs, logits, strict=True) if j.image_hash in remember}
+    return found
+
+
+def counted_at_full_depth(subjects, rows):
+    """Ratios of matrix operations in all 32 layers, from passes over tensors that hold no numbers."""
+    meta = torch.device("meta")
+    setup, model = llava_setup(meta), LlavaShape(LAYERS, torch.float16, meta)
+    subject = subjects[0]
+    jobs = Preparer(setup, model, subject).jobs([(question, VARIANTS) for question in subject.questions])
+    with MatrixWork() as packed:
+        packed_pass(model, jobs)
+    with MatrixWork() as tower:
+        model.encode([jobs[0].view])
+    with MatrixWork() as language:
+        for job in jobs:
+            embeddings = torch.empty(1, len(job.tokens.ids), 4096, dtype=torch.float16, device=meta)
+            model.decoder(
+                inputs_embeds=embeddings, use_cache=False, attention_mask=embeddings[None, :, :1, :1]
+            )
+    ours, tower, language = (work.operations.total() for work in (packed, tower, language))
+    field = (language + tower * len(jobs)) * rows / len(subject.questions)
+    return field / ours, (language + 2 * tower) / ours, ours / len(subject.questions) * POPE_PAIRS
+
+
+@click.command(help=__doc__)
+@click.argument("name", type=click.Choice(["smolvlm", "llava"]))
+@click.option("--data", multiple=True, help="Real question files, in place of ones of POPE's shape.")
+@click.option("--images", type=Path, multiple=True)
+@click.option("--device", default="auto")
+@click.option("--gpu-gigabytes", default=24.0, show_default=True, help="The memory that our pass may use.")
+@torch.inference_mode()
+def main(name, data, images, device, gpu_gigabytes):
+    place = choose_device(device)
+    on_gpu = place.type == "cuda"
+    if name == "smolvlm":
+        setup, layers = resolve_setup(name, device=device), None
+        model, count, careful_count, field_count = setup.load(), 20, 3, 3
+    else:
+        setup, layers = llava_setup(place), LAYERS if on_gpu else 8
+        model = LlavaShape(layers, DTYPES[choose_dtype("auto", place, "float16")], place)
+        count, careful_count, field_count = (150, 5, 10) if on_gpu else (2, 1, 1)
+
+    with tempfile.TemporaryDirectory() as folder:
+        questions = load_data(data) if data else like_pope(Path(folder), count)
+        selection = select(questions, images, limit=count, skip_missing=True)
+        subjects = selection.subjects
+        rows = sum(len(table) - table["image_hash"].null_count for table in selection.tables.values())
+        pairs = sum(len(subject.questions) for subject in subjects)
+        store = Cache(folder).setup(setup.entry)
+        store.create(token_table(setup, model), {}, {})
+
+        def timed(way, *arguments):
+            start = clock(place)
+            return way(setup, model, *arguments), clock(place) - start
+
+        compared = subjects[:careful_count]
+        some = list(subjects[0].questions)[:field_count]
+        fields_way(setup, model, subjects[0], some[:1])  # a warm-up
+        if on_gpu:
+            total = torch.cuda.get_device_properties(place).total_memory
+            torch.cuda.set_per_process_memory_fraction(min(1.0, gpu_gigabytes * 1e9 / total))
+        ours(setup, model, [replace(subjects[0], questions=dict.fromkeys(some))], store, ())
+        packed, c = timed(ours, subjects, store, {subject.picture.hash for subject in compared})
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1e3
+        if on_gpu:
+            peak = torch.cuda.max_memory_reserved()
+            torch.cuda.set_per_process_memory_fraction(1.0)
+        plain, a = timed(fields_way, subjects[0], some)
+        batched, b = timed(careful_script, compared)
+        with MatrixWork() as work:
+            ours(setup, model, subjects, store, ())
+        rates = {dtype: matrix_rate(dtype, place) for dtype in work.operations}
+        d = sum(operations / rates[dtype] for dtype, operations in work.operations.items())
+        a *= rows / len(some)
+        b *= pairs / sum(len(subject.questions) for subject in compared)
+
+        depth = f", {layers} of {LAYERS} layers, random weights" if layers else ""
+        print(f"{name}{depth}; {model.dtype} on {device_name(place)}, {torch.get_num_threads()} threads")
+        print(f"{len(subjects)} images, {rows} rows, {pairs} distinct, 5 conditions. Seconds an image:")
+        n = len(subjects)
+        print(f"  a. the field's way   {a / n:8.3f}   {a / c:5.1f} times ours (timed on {len(some)} rows)")
+        print(f"  b. a careful script  {b / n:8.3f}   {b / c:5.2f} times ours (on {len(compared)} images)")
+        print(f"  c. ours              {c / n:8.3f}   peak memory {peak / 1e9:.1f} GB")
+        print(f"  d. the floor         {d / n:8.3f}   ours has {d / c:.0%} of its speed", end="")
+        print(f" ({rates[model.dtype] / 1e12:.2f} TFLOP/s)")
+        print(f"All of POPE at this rate: {c / pairs * POPE_PAIRS / 60:.1f} minutes")
+        if layers and layers < LAYERS:
+            over_a, over_b, whole = counted_at_full_depth(subjects, rows / n)
+            print(f"Counted at {LAYERS} layers: a {over_a:.1f} and b {over_b:.1f} times ours", end="")
+            print(f"; all of POPE is {whole / 1e15:.0f} PFLOP")
+    worst = {}
+    for k, logits in (*plain.items(), *batched.items()):
+        worst[k[0].entry.name] = max(worst.get(k[0].entry.name, 0), distance(logits, packed[k]))
+    print("Largest distance from our logits: " + ", ".join(f"{k} {v:.2g}" for k, v in worst.items()))
+    if max(worst.values()) > TOLERANCE[model.dtype]:
+        raise click.ClickException(f"The logits disagree by more than {TOLERANCE[model.dtype]}.")
+
+
+if __name__ == "__main__":
+    main()

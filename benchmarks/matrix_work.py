@@ -1,0 +1,46 @@
+"""The floor: the matrix operations that some code asks for, over the device's best matrix rate."""
+
+import time
+from collections import Counter
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+
+class MatrixWork(TorchFunctionMode):
+    """Counts floating-point operations by precision: two for each multiply and add."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations = Counter()
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        result = function(*args, **kwargs)
+        if function in (functional.linear, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__):
+            self.operations[result.dtype] += 2 * result.numel() * args[0].shape[-1]
+        elif function is functional.conv2d:
+            self.operations[result.dtype] += 2 * result.numel() * args[1][0].numel()
+        elif function is functional.scaled_dot_product_attention:
+            share = 2 if kwargs.get("is_causal") else 4
+            self.operations[result.dtype] += share * result.numel() * args[1].shape[-2]
+        return result
+
+
+def clock(device):
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter()
+
+
+def matrix_rate(dtype, device):
+    """Operations a second: the best of several large products."""
+    side = 2048 if device.type == "cpu" else 8192
+    left, right = torch.randn(2, side, side, dtype=dtype, device=device)
+    seconds = []
+    for _ in range(10):
+        start = clock(device)
+        functional.linear(left, right)
+        seconds.append(clock(device) - start)
+    return 2 * side**3 / min(seconds)

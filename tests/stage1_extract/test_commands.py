@@ -1,0 +1,69 @@
+import pytest
+from click.testing import CliRunner
+
+from stage1_extract import cli, generation, verify
+from stage1_extract.conditions.registry import CONDITIONS
+from stage1_extract.setups import MODELS
+
+LATER = ["text-only", "augmented", "other-image"]
+
+
+def command(*words):
+    return CliRunner().invoke(cli.main, list(map(str, words)))
+
+
+def test_extract_says_what_it_did_on_standard_output(checkpoint, scenes, tmp_path):
+    result = command(
+        "--model", f"{checkpoint('llava')}:pixels=pad", "--data", scenes, "--cache", tmp_path / "c"
+    )
+    assert result.stdout == "llava:pixels=pad: computed 45 rows; 0 were already cached.\n"
+    assert "a second, 0:00:00 left" in result.stderr
+
+
+def test_list_names_every_model_and_condition():
+    listed = command("list").stdout
+    assert all(name in listed for name in [*MODELS, *CONDITIONS, "sample", "mirage"])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "extract --model smolvlm --data sample"),
+        (["--model", "lava7b", "--data", "sample"], "Did you mean llava7b"),
+        (["--model", "smolvlm", "verify"], "--model stands before `verify`"),
+    ],
+)
+def test_a_mistake_is_one_message(words, message):
+    result = command(*words)
+    assert result.exit_code == 1
+    assert message in result.stderr
+
+
+def test_without_torch_the_command_says_how_to_install_it(monkeypatch):
+    monkeypatch.setattr(cli, "find_spec", lambda name: None)
+    assert 'pip install ".[extract]"' in command("--model", "smolvlm", "--data", "sample").stderr
+
+
+@pytest.mark.parametrize(
+    ("family", "conditions", "decoders"),
+    [
+        ("smolvlm", ["noised", "icd", "sid", "pba", *LATER], 13),
+        ("qwenvl", ["sid"], 5),
+        ("qwen2_5_vl", ["icd"], 5),
+    ],
+)
+def test_generate_agrees_with_decode(family, conditions, decoders, run, checkpoint, scenes, tmp_path):
+    run(family, condition=conditions)
+    results = verify(
+        checkpoint(family), scenes, cache=tmp_path / "cache", dtype="float32", device="cpu", questions=3
+    )
+    assert [result.agreed for result in results] == [3] * decoders
+
+
+def test_verify_fails_when_generate_disagrees(run, checkpoint, scenes, tmp_path, monkeypatch):
+    run(condition="clean")
+    monkeypatch.setitem(generation.RULES, "apc", generation.Rule(lambda step: step.forced(step.no)))
+    options = ["--data", scenes, "--cache", tmp_path / "cache", "--dtype", "float32", "--device", "cpu"]
+    result = command("verify", "--model", checkpoint("smolvlm"), *options)
+    assert result.exit_code == 1
+    assert "disagree beyond rounding" in result.stderr

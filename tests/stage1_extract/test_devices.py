@@ -1,0 +1,49 @@
+import pytest
+import torch
+
+from shared.errors import MirageError
+from stage1_extract.devices import choose_device, choose_dtype, choose_shard, placement
+
+CUDA = torch.device("cuda")
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    def pretend(*free_gigabytes, capability=(9, 0)):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(free_gigabytes))
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda index: (free_gigabytes[index] * 10**9, 0))
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+
+    return pretend
+
+
+def test_a_model_spreads_only_if_no_gpu_holds_it(gpus):
+    gpus(5, 24)
+    assert placement(CUDA, 14 * 10**9) == {"device_map": {"": torch.device("cuda:1")}}
+    gpus(24, 24)
+    assert placement(CUDA, 27 * 10**9)["device_map"] == "auto"
+    with pytest.raises(MirageError, match=r"take 50\.0 GB"):
+        placement(CUDA, 50 * 10**9)
+
+
+@pytest.mark.parametrize(
+    ("capability", "native", "chosen"),
+    [((9, 0), "float16", "float16"), ((9, 0), "bfloat16", "bfloat16"), ((7, 0), "bfloat16", "float16")],
+)
+def test_a_gpu_uses_the_checkpoints_half_precision_if_it_can(capability, native, chosen, gpus):
+    gpus(24, capability=capability)
+    assert choose_dtype("auto", CUDA, native) == chosen
+
+
+def test_torchrun_processes_take_a_gpu_each_and_divide_a_shard(gpus, monkeypatch):
+    gpus(24, 24)
+    for name, value in {"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    images, shares = list(range(20)), []
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        monkeypatch.setenv("LOCAL_RANK", rank)
+        assert choose_device("auto") == torch.device(f"cuda:{rank}")
+        shares += images[choose_shard("1/3")]
+    assert sorted(shares) == images[1::3]
