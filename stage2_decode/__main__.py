@@ -1,0 +1,3 @@
+from stage2_decode.cli import main
+
+main(prog_name="decode")

@@ -1,0 +1,50 @@
+"""The `decode` command."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from shared.errors import MirageError, unknown
+from stage2_decode.cli.options import format_option, given, request_from, request_options
+
+_SUBCOMMANDS = ("audit", "info", "report", "score")
+
+
+class _Subcommands(click.Group):
+    """Each is `command` in the module of its name, which is imported only when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _SUBCOMMANDS:
+            raise MirageError(
+                f"{unknown('command', cmd_name, _SUBCOMMANDS).message} "
+                "A decoder follows --decoder, and a list has commas and no spaces."
+            )
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Subcommands, invoke_without_command=True, context_settings={"max_content_width": 110})
+@request_options
+@click.option("--answers", type=click.Path(path_type=Path), metavar="FILE", help="Write one run's answers.")
+@format_option
+@click.version_option(package_name="mirage-audit")
+@click.pass_context
+def main(context: click.Context, /, answers: Path | None, format: str, **options: Any) -> None:
+    """Score decoders on cached logits.
+
+    VALUES is one number, a list (0.1,0.2) or an inclusive range (0:2:0.1). Several values make a sweep.
+    NAMES is a list of: plain, apc, vcd, icd, sid, pba, olm, bias, vdd, debias, m3id, ritual, mismatch.
+    """
+    if name := context.invoked_subcommand:
+        for flag in given(context.params):
+            raise MirageError(f"{flag} stands before `{name}`. Put it after: decode {name} {flag} ...")
+        return
+    from stage2_decode.api import decode_records
+    from stage2_decode.summary import summarise
+
+    click.echo(summarise(decode_records(request_from(options), answers), format))

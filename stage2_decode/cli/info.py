@@ -1,0 +1,17 @@
+"""The `decode info` command."""
+
+from pathlib import Path
+
+import click
+
+from stage2_decode.cli.options import cache_option, format_option
+from stage2_decode.inventory import info_records
+from stage2_decode.output import render
+
+
+@click.command("info")
+@cache_option
+@format_option
+def command(cache: Path, format: str) -> None:
+    """List the models, data and conditions in a cache."""
+    click.echo(render(info_records(cache), format))

@@ -1,0 +1,1 @@
+"""Decoders: what they are handed, how they register, and the built-in ones."""

@@ -1,0 +1,55 @@
+"""Calling a decoder's function, and refusing what cannot be scores."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shared.errors import MirageError
+from shared.naming import Value
+from shared.plugins import failure
+from stage2_decode.arrays import Floats
+from stage2_decode.decoders.logits import Logits, ReadsAcrossTokens, WholeLogits
+from stage2_decode.decoders.registry import Decoder
+from stage2_decode.decoders.view import View
+
+
+def call(
+    decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View]
+) -> tuple[Floats, float] | None:
+    """The scores [token, question] and their slope (see Logits); None if it needs the whole vocabulary."""
+    logits = [Logits(view.log_p, math.nan if i else 1, view) for i, view in enumerate(views)]
+    try:
+        scores = _run(decoder, settings, logits)
+    except ReadsAcrossTokens:
+        return None
+    if not isinstance(scores, Logits) or np.shape(scores._values) != views[0].log_p.shape:
+        if isinstance(scores, Logits | np.ndarray):
+            return None  # perhaps a shape that broadcasts, or is by token id: call_whole judges it
+        raise _not_scores(decoder, type(scores).__name__)
+    return np.asarray(scores._values, np.float64), scores._slope
+
+
+def call_whole(decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View]) -> Floats:
+    """The scores [token, question] of a decoder that reads across tokens, from views of all of them."""
+    logits = [WholeLogits.of(view) for view in views]
+    scores = _run(decoder, settings, logits)
+    if np.shape(scores) != logits[0].shape:
+        raise _not_scores(decoder, f"the shape {np.shape(scores)} for logits of the shape {logits[0].shape}")
+    return np.asarray(scores, np.float64).T
+
+
+def _run(decoder: Decoder, settings: Mapping[str, Value], logits: Sequence[Any]) -> Any:
+    keywords = {decoder.parameters[name].name: value for name, value in settings.items()}
+    try:
+        with np.errstate(all="ignore"):
+            return decoder.function(*logits, **keywords)
+    except Exception as error:
+        raise failure(f"The decoder {decoder.name}", decoder.function.__code__.co_filename, error) from error
+
+
+def _not_scores(decoder: Decoder, returned: str) -> MirageError:
+    return MirageError(
+        f"The decoder {decoder.name} returned {returned}. It must return a score for each question and token."
+    )

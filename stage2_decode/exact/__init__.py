@@ -1,0 +1,1 @@
+"""Running decoders on as few tokens as provably give the whole vocabulary's answer."""

@@ -1,0 +1,176 @@
+"""Runs a decoder, for many settings at once, on the fewest tokens that give the exact answer.
+
+1. Under the constraint, a question needs only the tokens that it leaves.
+2. Otherwise its likeliest tokens may do, if bounds on the rest prove it.
+3. What is still unproved is rebuilt from the hidden states, once for all settings.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from shared.errors import MirageError
+from shared.naming import Value
+from stage2_decode.arrays import Floats, Indices, Mask
+from stage2_decode.decoders.calling import call, call_whole
+from stage2_decode.decoders.registry import Decoder
+from stage2_decode.exact.blocks import Block, OpenBlock, answer_block, open_blocks, top_block
+from stage2_decode.exact.constraint import Cells, cut, log_beta
+from stage2_decode.exact.rebuilding import check_alone, rebuilt_blocks
+from stage2_decode.exact.sampling import Choice, Sampler, Unseen, choose
+from stage2_decode.loading.stored import GRID, Stored
+
+_FEW = 4  # likeliest tokens that are tried before all the stored ones
+
+
+class Job(NamedTuple):
+    settings: Mapping[str, Value]  # the function's own
+    sampler: Sampler | None
+
+
+class Piece(NamedTuple):
+    """Part of a job's result. Pieces add up: a cell that one leaves at zero may come again in another."""
+
+    job: int
+    cells: Cells
+    p_yes: Floats
+    p_no: Floats
+
+
+Unproved = dict[tuple[int, int], Mask]  # by job and beta, [question]
+
+
+@dataclass(frozen=True)
+class Engine:
+    decoder: Decoder
+    conditions: Sequence[Stored]
+    head: Path
+    describe: Callable[[int], str]  # a question, for messages
+
+    def sweep(self, jobs: Sequence[Job], betas: Floats) -> Iterator[Piece]:
+        """Every job under every one of the falling `betas`."""
+        unproved: Unproved = {}
+        yield from self._constrained(jobs, betas, unproved)
+        depth = self.conditions[0].depth
+        for count in sorted({min(_FEW, depth), depth}):
+            bounded = {key: mask for key, mask in unproved.items() if self._has_slope(jobs[key[0]])}
+            blocks = open_blocks(self.conditions, self._any(bounded), count)
+            yield from self._settle(blocks, jobs, betas, bounded)
+        unproved = {key: mask for key, mask in unproved.items() if mask.any()}
+        if unproved:
+            across = any(
+                call(self.decoder, jobs[job].settings, self._probe.views) is None for job, _ in unproved
+            )
+            blocks_ = rebuilt_blocks(self.decoder, self.conditions, self._any(unproved), self.head, across)
+            yield from self._settle(blocks_, jobs, betas, unproved)
+
+    def margin(self, settings: Mapping[str, Value]) -> Floats:
+        """The best yes score less the best no score, with no constraint, [question]."""
+        margin = np.empty(len(self.conditions[0]))
+        blocks: Iterable[Block] = [answer_block(self.conditions)]
+        if call(self.decoder, settings, self._probe.views) is None:
+            blocks = rebuilt_blocks(self.decoder, self.conditions, np.arange(len(margin)), self.head, True)
+        for block in blocks:
+            scores, view = self._scores(block, settings), block.views[0]
+            yes, no = (scores[mask[:, 0]].max(axis=0, initial=-np.inf) for mask in (view.yes, view.no))
+            self._check(block, np.maximum(yes, no) < np.inf, settings)
+            with np.errstate(invalid="ignore"):
+                margin[block.questions] = np.where(yes == no, 0, yes - no)
+        return np.round(margin / GRID) * GRID  # rounding must not break a tie between two questions
+
+    @cached_property
+    def _probe(self) -> OpenBlock:
+        """One question, on which to see what kind of function the decoder is."""
+        return next(open_blocks(self.conditions, np.arange(1), 1))
+
+    def _has_slope(self, job: Job) -> bool:
+        result = call(self.decoder, job.settings, self._probe.views)
+        return result is not None and not math.isnan(result[1])
+
+    def _any(self, unproved: Unproved) -> Indices:
+        union = np.zeros(len(self.conditions[0]), bool)
+        for mask in unproved.values():
+            union |= mask
+        return np.flatnonzero(union)
+
+    def _constrained(self, jobs: Sequence[Job], betas: Floats, unproved: Unproved) -> Iterator[Piece]:
+        by_count, uncovered = cut(self.conditions[0], betas)
+        blocks = [top_block(self.conditions, cells.questions, count) for count, cells in by_count.items()]
+        for block, cells in zip(blocks, by_count.values(), strict=True):
+            # A token that a contrast lacks is kept by every smaller beta too.
+            np.minimum.at(uncovered, cells.questions[~block.complete], cells.first[~block.complete])
+        for index, job in enumerate(jobs):
+            results = [call(self.decoder, job.settings, block.views) for block in blocks]
+            start = np.zeros_like(uncovered) if any(result is None for result in results) else uncovered
+            for beta in range(start.min(), len(betas)):
+                unproved[index, beta] = start <= beta
+            if start is not uncovered:
+                continue
+            for block, cells, result in zip(blocks, by_count.values(), results, strict=True):
+                assert result is not None
+                choice = self._choose(block, result[0], job, None, block.complete)
+                yield Piece(index, cells, *(np.where(block.complete, p, 0) for p in choice[:2]))
+
+    def _settle(
+        self, blocks: Iterable[Block], jobs: Sequence[Job], betas: Floats, unproved: Unproved
+    ) -> Iterator[Piece]:
+        """What `blocks` prove, which is struck from `unproved`."""
+        for block in blocks:
+            scored = None
+            for (index, beta), mask in unproved.items():
+                wanted, job = mask[block.questions] & block.complete, jobs[index]
+                if not wanted.any():
+                    continue
+                if scored is None or scored[0] != job.settings:
+                    scored = job.settings, self._scored(block, job.settings)
+                if scored[1] is None:
+                    continue
+                choice = self._choose_among(block, *scored[1], job, betas[beta], wanted)
+                done = wanted & choice.proved
+                questions = block.questions[done]
+                mask[questions] = False
+                first = np.full_like(questions, beta)
+                yield Piece(index, Cells(questions, first, first + 1), choice.p_yes[done], choice.p_no[done])
+
+    def _scored(self, block: Block, settings: Mapping[str, Value]) -> tuple[Floats, float] | None:
+        if not isinstance(block, OpenBlock):
+            return self._scores(block, settings), math.nan
+        result = call(self.decoder, settings, block.views)
+        return None if result is None or math.isnan(result[1]) else result
+
+    def _scores(self, block: Block, settings: Mapping[str, Value]) -> Floats:
+        if result := call(self.decoder, settings, block.views):
+            return result[0]
+        scores = call_whole(self.decoder, settings, block.views)
+        check_alone(self.decoder, settings, block, scores)
+        return scores
+
+    def _choose_among(
+        self, block: Block, scores: Floats, slope: float, job: Job, beta: float, wanted: Mask
+    ) -> Choice:
+        if beta:
+            scores = np.where(block.gap >= log_beta(beta), scores, -np.inf)
+        if not isinstance(block, OpenBlock):
+            return self._choose(block, scores, job, None, wanted)
+        unseen = block.unseen(scores[-1], slope, job.sampler.temperature if job.sampler else 1, beta > 0)
+        return self._choose(block, np.where(block.distinct, scores, -np.inf), job, unseen, wanted)
+
+    def _choose(self, block: Block, scores: Floats, job: Job, unseen: Unseen | None, wanted: Mask) -> Choice:
+        choice = choose(scores, block.views[0].yes, block.views[0].no, job.sampler, unseen)
+        if unseen is None:  # so only scores that are not numbers can have left it unproved
+            self._check(block, choice.proved | ~wanted, job.settings)
+        return choice
+
+    def _check(self, block: Block, usable: Mask, settings: Mapping[str, Value]) -> None:
+        if not usable.all():
+            given = "".join(f" {name}={value}" for name, value in settings.items())
+            raise MirageError(
+                f"The decoder {self.decoder.name}{given} gives no usable scores for "
+                f"{self.describe(block.questions[~usable][0])}. A score must be a number, or minus infinity "
+                "to remove a token, and some token that the constraint keeps must be left."
+            )

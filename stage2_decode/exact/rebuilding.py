@@ -1,0 +1,67 @@
+"""Falling back on the whole vocabulary: saying so, or saying why the cache cannot."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from shared.errors import MirageError, log
+from shared.naming import Value
+from stage2_decode.arrays import Floats, Indices
+from stage2_decode.decoders.calling import call_whole
+from stage2_decode.decoders.registry import Decoder
+from stage2_decode.decoders.view import View
+from stage2_decode.exact.blocks import Block, whole_blocks
+from stage2_decode.loading.rebuild import Head, missing_files
+from stage2_decode.loading.stored import Stored
+
+_SLOW = 2 * 10**7  # tokens to rebuild, from which the user is told why it takes a while
+
+
+def rebuilt_blocks(
+    decoder: Decoder, conditions: Sequence[Stored], questions: Indices, head: Path, across: bool
+) -> Iterator[Block]:
+    """The whole vocabulary for these questions. `across` is whether the decoder reads across tokens."""
+    because = ", because it does more than act on each token alone" if across else ""
+    need = f"{decoder.name} needs the whole vocabulary for {len(questions):,} questions{because}"
+    if missing := [path for stored in conditions for path in missing_files(head, stored, questions)]:
+        raise MirageError(
+            f"{need}, and this cache was shared without its hidden states ({missing[0]} is absent). "
+            f"Copy the .safetensors files too, or run `extract` into a new cache."
+            + ("" if across else _what_is_served(decoder, conditions))
+        )
+    if len(questions) * conditions[0].vocabulary.size >= _SLOW:
+        log.warning("%s. Rebuilding it from the hidden states, which is slower.", need)
+    return whole_blocks(conditions, questions, Head(head))
+
+
+def _what_is_served(decoder: Decoder, conditions: Sequence[Stored]) -> str:
+    if decoder.beta is None:
+        return " Greedy choice, or sampling at temperature 1 or with a small --top-k, needs fewer tokens."
+    clean, everyone = conditions[0], np.arange(len(conditions[0]))
+    tokens, log_p = clean.top(everyone, clean.depth)
+    barred = np.zeros(tokens.shape, bool)
+    barred[-1] = clean.depth < clean.vocabulary.size
+    for contrast in conditions[1:]:
+        barred |= np.isnan(contrast.find(everyone, tokens))
+    edge = max(math.exp((log_p - log_p[0])[barred].max(initial=-np.inf)), 1e-300)
+    unit = 10.0 ** (math.floor(math.log10(edge)) - 1)
+    smallest = float(f"{(math.floor(edge / unit + 1e-9) + 1) * unit:.2g}")  # just above it, in two digits
+    return f" The smallest beta that it can serve is {smallest:g}." if smallest <= 1 else ""
+
+
+def check_alone(decoder: Decoder, settings: Mapping[str, Value], block: Block, scores: Floats) -> None:
+    """Refuse a function whose scores depend on which other questions it is shown with."""
+    if len(block.questions) > 1:
+        alone = call_whole(decoder, settings, [_first_question(view) for view in block.views])
+        if not np.allclose(alone[:, 0], scores[:, 0], atol=1e-6, equal_nan=True):
+            raise MirageError(
+                f"The decoder {decoder.name} scores a question differently when it is alone. It must not be "
+                "random, nor mix questions: reduce with axis=1 and keepdims=True."
+            )
+
+
+def _first_question(view: View) -> View:
+    return replace(view, log_p=view.log_p[:, :1], answer_p=lambda tokens: view.answer_p(tokens)[:1])

@@ -1,0 +1,99 @@
+"""From scores to the chances of yes and no, with transformers' rules for ties.
+
+Arrays are [token, question]. Tokens are in the order of their ids, which breaks ties.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from stage2_decode.arrays import Floats, Mask
+
+TOLERANCE = 1e-6  # the most that tokens out of view may change a probability
+
+
+class Sampler(NamedTuple):
+    temperature: float = 1.0
+    top_k: int = 0  # 0 is no limit
+    top_p: float = 1.0
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """What is known of the tokens out of view, [question]."""
+
+    ceiling: Floats  # none scores higher
+    low: Floats  # bounds on the log of the sum of their exp(score / temperature)
+    high: Floats
+
+
+class Choice(NamedTuple):
+    p_yes: Floats
+    p_no: Floats
+    proved: Mask  # where the whole vocabulary gives the same
+
+
+def choose(scores: Floats, yes: Mask, no: Mask, sampler: Sampler | None, unseen: Unseen | None) -> Choice:
+    """Greedy choice if there is no sampler. With nothing `unseen`, no other token can be chosen."""
+    top = scores.max(axis=0)
+    if sampler is None:
+        winner = _first(scores == top)
+        proved = np.isfinite(top) if unseen is None else np.isfinite(top) & (top > unseen.ceiling)
+        return Choice(
+            (winner & yes).any(axis=0).astype(float), (winner & no).any(axis=0).astype(float), proved
+        )
+    with np.errstate(all="ignore"):
+        weights = np.exp((scores - top) / sampler.temperature)
+        nothing = np.zeros_like(top)
+        ceiling, low, high = nothing - np.inf, nothing, nothing
+        if unseen is not None:
+            ceiling = unseen.ceiling
+            low, high = (np.exp(bound - top / sampler.temperature) for bound in (unseen.low, unseen.high))
+        if sampler.top_k and (unseen is not None or sampler.top_k < len(scores)):
+            weights, low, high = _top_k(scores, weights, sampler.top_k, ceiling, low, high)
+        proved = np.isfinite(top)
+        if sampler.top_p < 1:
+            kept, certain = _top_p(scores, weights, sampler.top_p, ceiling, low, high)
+            weights, low, high, proved = weights * kept, nothing, nothing, proved & certain
+        total = weights.sum(axis=0) + low
+        proved &= high - low <= TOLERANCE * total
+        return Choice(_sum(weights, yes) / total, _sum(weights, no) / total, proved)
+
+
+def _first(mask: Mask) -> Mask:
+    """Only the first true token of each question."""
+    tied = np.flatnonzero(np.count_nonzero(mask, axis=0) > 1)
+    mask[:, tied] &= mask[:, tied].cumsum(axis=0) == 1
+    return mask
+
+
+def _sum(weights: Floats, mask: Mask) -> Floats:
+    total: Floats = (weights[mask[:, 0]] if mask.shape[1] == 1 else weights * mask).sum(axis=0)
+    return total
+
+
+def _top_k(
+    scores: Floats, weights: Floats, k: int, ceiling: Floats, low: Floats, high: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The weights and the bounds on the rest that top-k leaves. Tokens tied with the k-th stay."""
+    kth = np.partition(scores, -k, axis=0)[-k] if k <= len(scores) else np.full_like(ceiling, -np.inf)
+    weights = weights * (scores >= kth)
+    # Unless the k-th beats every unseen token, the tokens that do not beat them may or may not stay.
+    doubtful = scores <= ceiling
+    high = np.where(kth > ceiling, 0, high + (weights * doubtful).sum(axis=0))
+    return weights * ~doubtful, np.zeros_like(low), high
+
+
+def _top_p(
+    scores: Floats, weights: Floats, p: float, ceiling: Floats, low: Floats, high: Floats
+) -> tuple[Mask, Mask]:
+    """The tokens that top-p keeps, and the questions for which they are certainly all that it keeps."""
+    order = np.argsort(scores, axis=0, kind="stable")
+    rising = np.take_along_axis(weights, order, axis=0).cumsum(axis=0)
+    least, most = ((rest + rising) / (rest + rising[-1]) > 1 - p for rest in (low, high))
+    least[-1] = most[-1] = True
+    kept = np.empty_like(least)
+    np.put_along_axis(kept, order, least, axis=0)
+    unseen_go = (high / (high + rising[-1]) <= 1 - p) & ~(kept & (scores <= ceiling)).any(axis=0)
+    return kept, unseen_go & (least == most).all(axis=0)

@@ -1,0 +1,93 @@
+"""A comparison's scores, as flat records."""
+
+from typing import Any
+
+import numpy as np
+
+from shared.errors import MirageError
+from shared.questions.benchmarks import benchmark_of
+from stage2_decode import metrics
+from stage2_decode.arrays import Floats
+from stage2_decode.comparison import Answers, Comparison
+from stage2_decode.draws import draw, uniforms
+from stage2_decode.questions import Questions
+
+MAX_DRAWS = 100_000  # settings times seeds
+_CELLS = 2**22  # answers held at a time
+_SPREAD = ("accuracy", "f1", "yes_rate", "mme_score")
+
+Record = dict[str, Any]
+Scores = dict[tuple[int, str | None], dict[str, Floats]]  # by data and category, then metric: [run]
+
+
+def records(comparison: Comparison, seeds: int | None) -> list[Record]:
+    """A record for each data and run. MME and AMBER have one for each category too."""
+    questions, runs = comparison.questions, comparison.runs
+    if seeds and seeds * (sampled := sum(run.sampler is not None for run in runs)) > MAX_DRAWS:
+        raise MirageError(
+            f"{seeds:,} seeds for each of {sampled:,} settings pass the limit of {MAX_DRAWS:,} draws. "
+            "Leave out --seeds: the expectation is exact without them."
+        )
+    by_row = seeds or any(benchmark_of(source.categories) for source in questions.sources)
+    step = max(1, _CELLS // len(questions)) if by_row else len(runs)
+    by_data: list[list[Record]] = [[] for _ in questions.sources]
+    for start in range(0, len(runs), step):
+        batch = runs[start : start + step]
+        if by_row:
+            answers = comparison.answers_of(batch)
+            scores = _of_answers(questions, answers)
+        else:
+            counts = comparison.counts(batch)
+            scores = {(data, None): metrics.scores(counts[:, data]) for data in range(len(by_data))}
+        spread = _spread(questions, answers, seeds) if seeds else {}
+        columns = {key: _by_run(of_key) for key, of_key in scores.items()}
+        spreads = {key: _by_run(of_key) for key, of_key in spread.items()}
+        for index, run in enumerate(batch):
+            for (data, category), values in columns.items():
+                record = comparison.record(run, data)
+                if category:
+                    record["category"] = category
+                record.update(values[index])
+                if seeds and run.sampler:
+                    record.update(seeds=seeds, **spreads[data, category][index])
+                by_data[data].append(record)
+    return [record for of_data in by_data for record in of_data]
+
+
+def _by_run(scores: dict[str, Floats]) -> list[Record]:
+    return [
+        dict(zip(scores, row, strict=True))
+        for row in zip(*(x.tolist() for x in scores.values()), strict=True)
+    ]
+
+
+def _of_answers(questions: Questions, answers: Answers) -> Scores:
+    from stage2_decode.answers.official import official_scores, rates
+
+    scores: Scores = {}
+    for data, source in enumerate(questions.sources):
+        mine = questions.data == data
+        given = questions.label[mine], answers.p_yes[:, mine], answers.p_no[:, mine]
+        if benchmark_of(source.categories):
+            rows = [source.rows[position] for position in questions.position[mine]]
+            official = official_scores([row.category for row in rows], [row.image for row in rows], *given)
+            scores |= {(data, category): of_category for category, of_category in official.items()}
+        else:
+            scores[data, None] = rates(*given)
+    return scores
+
+
+def _spread(questions: Questions, answers: Answers, seeds: int) -> Scores:
+    """The mean and the standard deviation of some scores over real draws."""
+    drawn = []
+    for seed in range(seeds):
+        said = draw(*answers, uniforms(questions, seed))
+        drawn.append(_of_answers(questions, Answers(1.0 * (said == metrics.YES), 1.0 * (said == metrics.NO))))
+    spread: Scores = {key: {} for key in drawn[0]}
+    for key, summary in spread.items():
+        for name in (name for name in _SPREAD if name in drawn[0][key]):
+            values = np.array([scores[key][name] for scores in drawn])
+            summary[f"{name}_mean"] = values.mean(axis=0)
+            if seeds > 1:
+                summary[f"{name}_sd"] = values.std(axis=0, ddof=1)
+    return spread
