@@ -18,7 +18,8 @@ class MatrixWork(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         result = function(*args, **kwargs)
-        if function in (functional.linear, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__):
+        products = functional.linear, torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__
+        if function in products or "_linear_pointwise" in str(function):
             self.operations[result.dtype] += 2 * result.numel() * args[0].shape[-1]
         elif function is functional.conv2d:
             self.operations[result.dtype] += 2 * result.numel() * args[1][0].numel()

@@ -15,7 +15,7 @@ from stage1_extract.packing.forward import packed_pass
 from stage1_extract.plain import Plain, plain_pass
 from stage1_extract.setups import Setup
 
-# What rounding may do: the root mean square difference of two passes' logits, over their deviation.
+# The `distance` that rounding may put between two passes.
 TOLERANCE = {torch.float32: 2e-4, torch.float16: 0.03, torch.bfloat16: 0.15}
 
 
@@ -24,7 +24,8 @@ class Disagreement(MirageError):
 
 
 def distance(logits: Tensor, expected: Tensor) -> float:
-    return float((logits.float().to(expected.device) - expected).square().mean().sqrt() / expected.std())
+    """The deviation of two rows' difference, over that of the logits. A common offset changes no answer."""
+    return float((logits.float().to(expected.device) - expected).std() / expected.std())
 
 
 def check_job(model: Model, job: Job, hidden: Tensor, kept: Tensor | None) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from shared.errors import MirageError
 from shared.questions.rows import Question
@@ -53,7 +53,7 @@ def locate(question: Question, folders: Sequence[Path]) -> Path | bytes | None:
     names = [*(name.with_suffix(ending) for ending in endings), name]
     subtask = re.split("[/:]", question.category or "")[-1]  # MME's subtasks reuse one another's file names
     inner = [Path(spelling, below) for spelling in (subtask, subtask.upper()) for below in ("", "images")]
-    places = [folder / place for folder in folders for place in (*inner, "")]
+    places = [folder / place for folder in folders for place in (*inner, Path())]
     try:
         return next((place / each for place in places for each in names if (place / each).is_file()), None)
     except OSError:  # a name that no file can have
@@ -101,7 +101,7 @@ def _decode(content: bytes, rough: bool = False) -> Image.Image:
         image.load()
     except Image.DecompressionBombError:
         raise too_large from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise BadImage("not a JPEG, PNG, WebP, GIF, BMP, TIFF or PPM file") from None
     except (OSError, ValueError, SyntaxError) as error:
         raise BadImage(f"unreadable ({error})") from None

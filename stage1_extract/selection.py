@@ -45,7 +45,8 @@ def select(
         if not folder.is_dir():
             raise MirageError(f"There is no folder {folder}. Give --images the folder that holds the images.")
     examined: dict[Path | bytes | str, Picture | BadImage] = {}
-    tables, subjects = {}, {}
+    subjects: dict[str, Subject] = {}
+    tables = {}
     for each in sorted(data, key=lambda each: each.name):
         pictures = _pictures(each, folders or [each.folder], limit, skip_missing, known, examined)
         pool = sorted({p.hash: p for p in pictures if p}.values(), key=lambda picture: picture.hash)
@@ -87,7 +88,8 @@ def _pictures(
     located = {name: locate(question, folders) for name, question in named.items()}
     keys = [located[q.image, q.category, q.image_bytes] or q.image for q in data.questions]
     names = dict(zip(keys, (question.image for question in data.questions), strict=True))
-    waiting, chosen = list(names), set()
+    waiting = list(names)
+    chosen: set[Path | bytes | str] = set()
     with ThreadPoolExecutor(8) as threads:
         while waiting and (wanted := (limit or len(names)) - len(chosen)):
             batch, waiting = waiting[:wanted], waiting[wanted:]

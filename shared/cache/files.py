@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
@@ -84,5 +85,5 @@ def open_tensors(path: Path) -> Iterator[Any]:
 def widen(values: NDArray[Any]) -> NDArray[Any]:
     """Stored numbers as float32. numpy has no bfloat16, so uint16 holds its bits."""
     if values.dtype == "uint16":
-        return (values.astype("uint32") << 16).view("float32")
+        values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
     return values.astype("float32", copy=False)

@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-import platformdirs
-
 from shared.naming import digest
 
 SPLITS = ("random", "popular", "adversarial")
@@ -36,7 +34,11 @@ def expand(spec: str) -> list[str]:
 def downloads() -> Path:
     """The folder that `extract fetch` fills."""
     chosen = os.environ.get("MIRAGE_DATA_DIR")
-    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("mirage-audit")
+    if chosen:
+        return Path(chosen).expanduser()
+    import platformdirs  # only here, so that the GPU benchmark runs on a bare torch image
+
+    return platformdirs.user_cache_path("mirage-audit")
 
 
 def locate(name: str) -> tuple[Path, Path]:

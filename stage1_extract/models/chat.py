@@ -143,7 +143,7 @@ class Chat(Model):
             return True  # the processor would take these for the real thing
         tokens = self.tokens(prompt, view)
         direct = self.process(tokens.text, view.image if view else None)["input_ids"][0]
-        return direct.tolist() == tokens.ids.tolist()
+        return np.array_equal(direct.numpy(), tokens.ids)
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
         return [self._features(view) for view in views]

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import platformdirs
 import torch
 from huggingface_hub.errors import EntryNotFoundError
 from safetensors.torch import load_file
@@ -18,6 +17,7 @@ from safetensors.torch import load_file
 from shared.cache.files import listing, write_whole
 from shared.errors import MirageError
 from shared.naming import digest
+from shared.questions.built_in import downloads
 
 _ENDINGS = (".safetensors", ".bin", ".json", ".model", ".tiktoken", ".jinja", ".txt")
 
@@ -100,13 +100,18 @@ def _mapped(path: Path) -> dict[str, torch.Tensor]:
 def _file_hash(path: Path) -> str:
     """Hashing 14 GB takes a while, so a large file's hash is remembered until the file is touched."""
     status = path.stat()
+    if status.st_size < 2**26:
+        return _sha256(path)
     stamp = digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-    memo = platformdirs.user_cache_path("mirage-audit") / "hashes" / stamp
+    memo = downloads() / "checkpoint-hashes" / stamp
     if memo.is_file():
         return memo.read_text()
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, "sha256").hexdigest()
-    if status.st_size > 2**26:
-        with suppress(MirageError):  # a read-only home only costs time
-            write_whole(memo, found.encode())
+    found = _sha256(path)
+    with suppress(MirageError):  # a read-only home only costs time
+        write_whole(memo, found.encode())
     return found
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -29,7 +29,7 @@ class Head:
 
     def __call__(self, hidden: Tensor) -> Tensor:
         hidden = hidden.to(self.weight.device, torch.float32)
-        blocks = self.weight.split(_BLOCK // self.weight.shape[1])
+        blocks = torch.split(self.weight, _BLOCK // self.weight.shape[1])
         logits = torch.cat([hidden @ block.float().T for block in blocks], dim=-1)
         if self.bias is not None:
             logits += self.bias.float()

@@ -145,7 +145,7 @@ def original_config(original: Mapping[str, Any], tower: Mapping[str, Any]) -> An
                 f"This checkpoint has {key} {original[key]!r}, so it is not LLaVA-1.5. Use its llava-hf copy."
             )
     text = {key: value for key, value in original.items() if key not in ("model_type", "architectures")}
-    vision = transformers.CLIPVisionConfig.from_dict(dict(tower.get("vision_config", tower)))
+    vision: Any = transformers.CLIPVisionConfig.from_dict(dict(tower.get("vision_config", tower)))
     return transformers.LlavaConfig(
         text_config=transformers.LlamaConfig.from_dict(text),
         vision_config=vision,

@@ -125,7 +125,8 @@ def language_config(config: Mapping[str, Any]) -> Any:
 
 def renamed(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The language model's tensors under Qwen2's names, and the tower's."""
-    language, visual = {}, {}
+    language: dict[str, Tensor] = {}
+    visual = {}
     for old, tensor in tensors.items():
         name = re.sub("|".join(map(re.escape, _NAMES)), lambda found: _NAMES[found[0]], old)
         if old.startswith(_VISUAL):

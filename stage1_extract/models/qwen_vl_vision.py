@@ -16,7 +16,7 @@ _Norm = partial(nn.LayerNorm, eps=1e-6)
 
 def _enlarged(table: Tensor, length: int) -> Tensor:
     """A square grid of position embeddings, [cell, width], resampled to `length` cells."""
-    grid = table.float().T.unflatten(1, (math.isqrt(len(table)), -1))[None]
+    grid = table.float().T.reshape(1, table.shape[1], math.isqrt(len(table)), -1)
     grid = functional.interpolate(grid, size=math.isqrt(length), mode="bicubic", align_corners=False)
     return grid[0].flatten(1).T.to(table.dtype)
 
@@ -37,8 +37,7 @@ class _Block(nn.Module):
         query, key, value = mixed.permute(3, 0, 2, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         patches = patches + self.attn["out_proj"](attended)
-        change: Tensor = self.mlp["c_proj"](functional.gelu(self.mlp["c_fc"](self.ln_2(patches))))
-        return patches + change
+        return patches.add(self.mlp["c_proj"](functional.gelu(self.mlp["c_fc"](self.ln_2(patches)))))
 
 
 class _Resampler(nn.Module):

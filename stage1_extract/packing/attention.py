@@ -4,17 +4,16 @@ The library's own layers call `tree_attention` through transformers' attention i
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from stage1_extract.devices import send
+from stage1_extract.kernels import attend, fused
 from stage1_extract.models.base import NotPackable
 from stage1_extract.packing.tree import Nodes, Run, Tree
 
@@ -95,34 +94,22 @@ def tree_attention(
             plan.memory = key, value
             raise KeysTaken
         key, value = plan.memory
-    if not query.is_cpu and (groups := query.shape[1] // key.shape[1]) > 1:  # no GPU kernel has both for us
-        key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
     for sequence in plan.watched:
         path = plan.tree.paths[sequence]
         keys = key[send(torch.from_numpy(path), key.device)].float()
-        last = query[int(path[-1])].float().unflatten(0, (keys.shape[1], -1))
+        last = query[int(path[-1])].float().reshape(keys.shape[1], -1, keys.shape[2])
         plan.weights[sequence] = (torch.einsum("hgd,nhd->hgn", last, keys) * scaling).softmax(-1).mean((0, 1))
 
     output = query.new_empty(*query.shape[:2], value.shape[-1])
     for block in plan.blocks(query):
-        causal = block.mask is None
-        asking = query.index_select(0, block.keys) if causal else query[block.queries]
-        states = (asking, key.index_select(0, block.keys), value.index_select(0, block.keys))
-        queries, keys, values = (each.transpose(0, 1)[None] for each in states)
-        attended = scaled_dot_product_attention(
-            queries, keys, values, block.mask, is_causal=causal, scale=scaling, enable_gqa=query.is_cpu
-        )
-        output[block.queries] = attended[0].transpose(0, 1)[block.queries.start - block.queries.stop :]
+        keys, values = (states.index_select(0, block.keys).transpose(0, 1) for states in (key, value))
+        if block.mask is None:  # the ancestors' queries make it square, and their results are dropped
+            queries = query.index_select(0, block.keys).transpose(0, 1)
+            attended = fused(queries, keys, values, scaling, is_causal=True)
+        else:
+            attended = attend(query[block.queries].transpose(0, 1), keys, values, block.mask, scaling)
+        output[block.queries] = attended.transpose(0, 1)[block.queries.start - block.queries.stop :]
     return output[None], None
 
 
 AttentionInterface.register("mirage_tree", tree_attention)
-
-
-@contextmanager
-def attention_set_to(name: str, config: Any) -> Iterator[None]:
-    before, config._attn_implementation = config._attn_implementation, name
-    try:
-        yield
-    finally:
-        config._attn_implementation = before

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from stage1_extract.devices import send
 from stage1_extract.jobs import Job
+from stage1_extract.kernels import attention_set_to
 from stage1_extract.models.base import Model, NotPackable, View
-from stage1_extract.packing.attention import KeysTaken, Plan, attention_set_to
+from stage1_extract.packing.attention import KeysTaken, Plan
 from stage1_extract.packing.tree import Nodes, Tree
 
 _VIEWS_AT_ONCE = 8

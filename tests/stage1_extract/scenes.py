@@ -50,7 +50,7 @@ def make_jobs(setup, model, image, questions, conditions, others=()):
 
 
 def cached_rows(root):
-    """{(variant, image hash, question): row} of a cache's one setup, with `whole` logits from its hidden state."""
+    """{(variant, image hash, question): row}, each with `whole` logits from its hidden state."""
     (setup,) = Cache(root).setups()
     head = widen(load_file(setup.head_path)["weight"])
     rows = {}

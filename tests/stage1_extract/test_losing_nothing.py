@@ -116,8 +116,8 @@ def test_shards_merge_by_copying(run, whole, tmp_path):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["*/noised*/*.parquet", "*/clean*/*.parquet", "*/sid*/*.safetensors", "*/head.*", "*/tokens.*", "*/setup.json",
-     "*/icd*/variant.json", "data/*"],
+    ["*/noised*/*.parquet", "*/clean*/*.parquet", "*/sid*/*.safetensors", "*/head.*", "*/tokens.*",
+     "*/setup.json", "*/icd*/variant.json", "data/*"],
 )  # fmt: skip
 def test_a_truncated_file_is_named_and_the_mend_works(pattern, run, whole, tmp_path):
     run()

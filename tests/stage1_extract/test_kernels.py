@@ -1,0 +1,38 @@
+import pytest
+import torch
+from torch import nn
+
+from stage1_extract import kernels
+from stage1_extract.models import smolvlm
+from stage1_extract.packing.forward import packed_pass
+from stage1_extract.plain import plain_pass
+from tests.stage1_extract.scenes import THINGS, ask, make_jobs
+
+
+@pytest.mark.parametrize("at_a_time", [1, 2**20])
+def test_attention_by_products_equals_torchs(at_a_time, monkeypatch):
+    monkeypatch.setattr(kernels, "_SCORES", at_a_time)
+    torch.manual_seed(0)
+    query, key, value, mask = (
+        torch.randn(6, 5, 8),
+        torch.randn(3, 7, 8),
+        torch.randn(3, 7, 8),
+        torch.randn(5, 7),
+    )
+    found = kernels.by_products(query.view(3, 2, 5, 8), key, value, mask, 0.3)
+    torch.testing.assert_close(found, kernels.fused(query, key, value, 0.3, attn_mask=mask))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_the_faster_routes_equal_a_plain_pass_in_float32(loaded, scenes, monkeypatch):
+    for module in (kernels, smolvlm):
+        monkeypatch.setattr(module, "prefers_plain_products", lambda like: True)
+    setup, model = loaded("smolvlm:splitting=on")
+    jobs = make_jobs(setup, model, scenes.with_name("0.png"), map(ask, THINGS), ["clean", "noised", "sid"])
+    ran = set()
+    with nn.modules.module.register_module_forward_hook(lambda module, *_: ran.add(type(module))):
+        logits = model.head(packed_pass(model, jobs).hidden)
+    assert kernels.FusedMlp in ran
+    assert not any(isinstance(module, kernels.FusedMlp) for module in model.network.modules())
+    for job, found in zip(jobs, logits, strict=True):
+        torch.testing.assert_close(found, plain_pass(model, job).logits, atol=1e-4, rtol=0)
