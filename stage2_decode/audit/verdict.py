@@ -64,12 +64,15 @@ def _sentence(name: str, split: Split) -> str:
     same = "a threshold on the plain margin makes the same flips"
     if not split.flips["no_to_yes"] + split.flips["yes_to_no"]:
         same = "no greedy answer flips between yes and no"
+    unshown, residual = "is not shown to rank better", split.terms["residual"]
+    if residual.p < LEVEL:  # its interval leaves out zero, which a reader will notice
+        unshown = f"ranks {'better' if residual.value > 0 else 'worse'} only before Holm's correction"
     sentence = {
         "real": f"It ranks better, even within a question, {'and' if gain > 0 else 'but'} {score}",
         "priors": f"{opening}; it beats the matched control, but that is not shown beyond object priors",
         "shift-only": f"{opening}; {same}",
         "worse": f"It ranks worse than plain decoding, {'and' if gain < 0 else 'but'} {score}",
-        "unproven": f"{opening}, and is not shown to rank better: {_bound(split)}",
+        "unproven": f"{opening}, and {unshown}: {_bound(split)}",
     }[name]
     return f"{sentence}." if paired else f"{sentence}; {unchecked}."
 
@@ -93,4 +96,4 @@ def _bound(split: Split) -> str:
     if split.differing < ENOUGH_IMAGES:
         return f"too few images ({split.differing}) differ from the control to bound the residual"
     high = math.ceil(round(1000 * split.terms["residual"].high, 6)) / 10  # up, or it would claim too much
-    return f"a residual above {max(high, 0.0):.1f} points is ruled out"
+    return f"a residual above {f'{high:.1f} points' if high > 0 else 'zero'} is ruled out"
