@@ -16,7 +16,8 @@ _BUILT_IN = "stage2_decode.decoders.builtin"
 _TAKEN = """
     model data decoder condition strategy n coverage category cache preset plugin select seeds answers
     allow_partial beta temperature top_k top_p accuracy precision recall f1 yes_rate other_rate mme_score
-    gain sampling format shift residual no_to_yes yes_to_no fixed broken p_value verdict
+    gain sampling format shift residual no_to_yes yes_to_no fixed broken p_value verdict sentence
+    auroc auroc_change within_auroc within_change apc_gain one_token draw_sd noise_seeds noise_sd
 """
 
 Function = TypeVar("Function", bound=Callable[..., Any])

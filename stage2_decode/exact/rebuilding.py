@@ -20,6 +20,10 @@ from stage2_decode.loading.stored import Stored
 _SLOW = 2 * 10**7  # tokens to rebuild, from which the user is told why it takes a while
 
 
+class NeedsHiddenStates(MirageError):
+    """The stored tokens prove too little, and the cache cannot rebuild the rest."""
+
+
 def rebuilt_blocks(
     decoder: Decoder, conditions: Sequence[Stored], questions: Indices, head: Path, across: bool
 ) -> Iterator[Block]:
@@ -27,7 +31,7 @@ def rebuilt_blocks(
     because = ", because it does more than act on each token alone" if across else ""
     need = f"{decoder.name} needs the whole vocabulary for {len(questions):,} questions{because}"
     if missing := [path for stored in conditions for path in missing_files(head, stored, questions)]:
-        raise MirageError(
+        raise NeedsHiddenStates(
             f"{need}, and this cache was shared without its hidden states ({missing[0]} is absent). "
             f"Copy the .safetensors files too, or run `extract` into a new cache."
             + ("" if across else _what_is_served(decoder, conditions))
