@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from shared import recipes
 from shared.naming import Value
 from shared.plugins import load_plugins
 from shared.presets import PRESETS
@@ -11,7 +12,7 @@ from stage1_extract.setups import FAMILIES, MODELS
 
 
 def _settings(defaults: Mapping[str, Value]) -> str:
-    return "  ".join(f"{key}={value!r}" for key, value in defaults.items())
+    return "  ".join(f"{k}={v:g}" if isinstance(v, float) else f"{k}={v!r}" for k, v in defaults.items())
 
 
 def catalogue(plugins: Sequence[str]) -> str:
@@ -21,8 +22,8 @@ def catalogue(plugins: Sequence[str]) -> str:
         "Model families": {family.family: _settings(family.defaults) for family in FAMILIES},
         "Data (or any question file)": {"single": ", ".join(NAMES), "groups": ", ".join(GROUPS)},
         "Conditions": {
-            name: f"{each.summary}\n{'':16}{_settings(each.defaults)}".rstrip()
-            for name, each in CONDITIONS.items()
+            name: f"{CONDITIONS[name].summary}\n{'':16}{_settings(CONDITIONS[name].defaults)}".rstrip()
+            for name in (*recipes.BUILT_IN, *recipes.USERS)
         },
         "Presets": {name: "  ".join(preset.conditions.values()) for name, preset in PRESETS.items()},
     }

@@ -38,7 +38,8 @@ def test_cached_logits_equal_the_models_own_processor_and_forward(family, run, c
     run(family, data, condition=["icd", "pba"])
     network = tf.AutoModelForImageTextToText.from_pretrained(checkpoint(family))
     processor = tf.AutoProcessor.from_pretrained(checkpoint(family))
-    processor.image_processor.do_image_splitting = False
+    pillow = getattr(tf, type(processor.image_processor).__name__.removesuffix("Pil") + "Pil")
+    processor.image_processor = pillow.from_pretrained(checkpoint(family), do_image_splitting=False)
     rows = cached_rows(tmp_path / "cache")
     assert len(rows) == 9
     for (variant, _, question), row in rows.items():

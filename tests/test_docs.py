@@ -1,0 +1,73 @@
+"""The README's commands and the manual's examples, run with the real SmolVLM on two of the sample's photos."""
+
+import re
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from shared import recipes
+from stage1_extract import cli, extraction
+from stage1_extract.conditions.registry import CONDITIONS
+from stage2_decode.cli import main as decode
+from stage2_decode.decoders import registry
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def type_in(line):
+    """Run one line of a shell session. A `make` target is held to the commands that it would run."""
+    program, *words = shlex.split(line, comments=True)
+    if program == "make":
+        planned = subprocess.check_output(["make", "-n", *words], cwd=ROOT, text=True)
+        commands = re.findall(r"^\.venv/bin/((?:extract|decode|pytest)\b.*)", planned, re.M)
+        assert commands or "pytest" in planned, line
+        for command in commands:
+            type_in(command if words == ["demo"] else f"{command} --help")
+    elif program != "source":
+        result = CliRunner().invoke({"extract": cli.main, "decode": decode}[program], words)
+        assert result.exit_code == 0, f"{line}\n{result.output}{result.exception!r}"
+        assert result.stdout, line
+
+
+def test_the_commands_and_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    select = extraction.select
+    monkeypatch.setattr(
+        extraction, "select", lambda *args, **options: select(*args, **options | {"limit": 2})
+    )
+    registry.all_decoders()
+    monkeypatch.setattr(registry, "_REGISTERED", dict(registry._REGISTERED))
+    Path("blur.py").write_text(method := blocks("docs/extending.md", "python")[0])
+    assert len(method.splitlines()) < 30
+    try:
+        for page in ("README.md", "docs/commands.md", "docs/extending.md"):
+            for line in "".join(blocks(page, "sh")).splitlines():
+                type_in(line)
+        for page in PAGES:
+            for example in blocks(page, "python"):
+                Path("example.py").write_text(example)
+                runpy.run_path("example.py")
+    finally:
+        CONDITIONS.pop("blurred", None)
+        recipes.USERS.pop("blurred", None)
+    assert "verdict" in Path("report/index.html").read_text().lower()
+    assert len(Path("vcd.jsonl").read_text().splitlines()) == 12
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
