@@ -1,4 +1,4 @@
-"""Stage 2's speed on a cache of POPE's size and on one ten times that: `python -m benchmarks.decode_speed`."""
+"""Stage 2's speed at POPE's size and at ten times that: `python -m benchmarks.decode_speed`."""
 
 import multiprocessing
 import os

@@ -44,26 +44,16 @@ class Comparison:
 
     def record(self, run: Run, data: int | None) -> dict[str, Any]:
         """The fields that say what a result is of. With no `data`, it is of all of them pooled."""
-        questions = self.questions
-        if data is None:
-            name, n = "pooled", len(questions)
-            coverage = float(np.average(questions.coverage, weights=questions.sizes))
-        else:
-            name, n, coverage = (
-                questions.sources[data].label,
-                questions.counts[data],
-                questions.coverage[data],
-            )
+        fields = self.questions.fields(data)
         return {
             "model": self.model,
-            "data": name,
+            "data": fields.pop("data"),
             "decoder": run.decoder.name,
             "condition": run.condition,
             "strategy": run.strategy,
             **run.settings,
             **({"select": self.selected_by} if self.selected_by else {}),
-            "n": n,
-            "coverage": coverage,
+            **fields,
         }
 
     def counts(self, runs: Sequence[Run]) -> Floats:

@@ -56,7 +56,8 @@ def render(
 ) -> str:
     """The fields in `percent` are fractions, which the formats for reading show as percentages."""
     if format == "json":
-        return "[\n" + ",\n".join(map(json.dumps, records)) + "\n]"
+        # A record a line, in one call. JSON escapes the line breaks within a text, so these are all ours.
+        return json.dumps(list(records), separators=(",\n", ": ")).replace(',\n"', ', "')
     if format == "csv":
         return _csv(records)
     if format == "table":
@@ -82,12 +83,17 @@ def csv_text(text: str) -> str:
 
 
 def _csv(records: Records) -> str:
-    columns, text = columns_of(records), io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    for record in records:
-        writer.writerow([csv_text(v) if isinstance(v, str) else v for v in map(record.get, columns)])
+    columns = []
+    for name in columns_of(records):
+        values = [record.get(name) for record in records]
+        cells = {value: _csv_cell(value) for value in set(values)}  # a sweep repeats most values
+        columns.append([name, *map(cells.__getitem__, values)])
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(zip(*columns, strict=True))
     return text.getvalue().removesuffix("\n")
+
+
+def _csv_cell(value: Any) -> str:
+    return csv_text(value) if isinstance(value, str) else "" if value is None else str(value)
 
 
 def _cell(name: str, value: Any, percent: Collection[str]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,13 @@ class Questions:
 
     def __len__(self) -> int:
         return len(self.data)
+
+    def fields(self, data: int | None) -> dict[str, Any]:
+        """What a record says of one data, or of all of them pooled."""
+        if data is None:
+            coverage = float(np.average(self.coverage, weights=self.sizes))
+            return {"data": "pooled", "n": len(self), "coverage": coverage}
+        return {"data": self.sources[data].label, "n": self.counts[data], "coverage": self.coverage[data]}
 
     @property
     def names(self) -> list[str]:

@@ -42,15 +42,17 @@ def records(comparison: Comparison, seeds: int | None) -> list[Record]:
         spread = _spread(questions, answers, seeds) if seeds else {}
         columns = {key: _by_run(of_key) for key, of_key in scores.items()}
         spreads = {key: _by_run(of_key) for key, of_key in spread.items()}
+        of_keys = {
+            (data, category): questions.fields(data) | ({"category": category} if category else {})
+            for data, category in scores
+        }
         for index, run in enumerate(batch):
-            for (data, category), values in columns.items():
-                record = comparison.record(run, data)
-                if category:
-                    record["category"] = category
-                record.update(values[index])
+            of_run = comparison.record(run, 0)
+            for key, values in columns.items():
+                record = {**of_run, **of_keys[key], **values[index]}
                 if seeds and run.sampler:
-                    record.update(seeds=seeds, **spreads[data, category][index])
-                by_data[data].append(record)
+                    record.update(seeds=seeds, **spreads[key][index])
+                by_data[key[0]].append(record)
     return [record for of_data in by_data for record in of_data]
 
 

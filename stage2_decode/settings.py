@@ -88,7 +88,10 @@ def _too_many(what: str) -> MirageError:
 
 
 def _checked(decoder: Decoder, name: str, given: Any) -> list[Any]:
-    found = values(name, given, _SHARED_KINDS.get(name) or decoder.kind(name))
+    kind = _SHARED_KINDS.get(name) or decoder.kind(name)
+    if kind is str and given == decoder.defaults[name]:  # a default is one value, commas and all
+        return [given]
+    found = values(name, given, kind)
     ranges: Mapping[str, tuple[Callable[[Any], bool], str]] = _RANGES
     if decoder.name == "olm":
         ranges = {**ranges, "tau": ranges["beta"]}

@@ -37,32 +37,27 @@ class Logits(NDArrayOperatorsMixin):
     @property
     def yes(self) -> "Logits":
         """True for every spelling of yes, [token]."""
-        return Logits(self._argument().yes, 0)
+        return Logits(_of_argument(self._view).yes, 0)
 
     @property
     def no(self) -> "Logits":
         """True for every spelling of no, [token]."""
-        return Logits(self._argument().no, 0)
+        return Logits(_of_argument(self._view).no, 0)
 
     @property
     def p_yes(self) -> "Logits":
         """The probability of yes, summed over its spellings, [question, 1]."""
-        return Logits(self._argument().p_yes, 0)
+        return Logits(_of_argument(self._view).p_yes, 0)
 
     @property
     def p_no(self) -> "Logits":
         """The probability of no, summed over its spellings, [question, 1]."""
-        return Logits(self._argument().p_no, 0)
+        return Logits(_of_argument(self._view).p_no, 0)
 
     @property
     def canonical(self) -> "Logits":
         """The same logits, with only the single tokens "Yes" and "No" counted as yes and no."""
-        return Logits(self._values, self._slope, self._argument().canonical)
-
-    def _argument(self) -> View:
-        if self._view is None:
-            raise TypeError("only a decoder's arguments have yes, no, p_yes, p_no and canonical")
-        return self._view
+        return Logits(self._values, self._slope, _of_argument(self._view).canonical)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> "Logits":
         (out,) = options.pop("out", [None])
@@ -107,21 +102,30 @@ class Logits(NDArrayOperatorsMixin):
 class WholeLogits(np.ndarray[Any, np.dtype[np.float64]]):
     """A real array of the whole vocabulary, with the attributes of `Logits`."""
 
+    _view: View | None = None
+
     @classmethod
     def of(cls, view: View) -> "WholeLogits":
         logits = view.log_p.T.copy().view(cls)
-        logits.__dict__.update(
-            yes=view.yes[:, 0].copy(),
-            no=view.no[:, 0].copy(),
-            p_yes=view.p_yes[:, None].copy(),
-            p_no=view.p_no[:, None].copy(),
-            _view=view,
-        )
+        logits._view = view
         return logits
+
+    yes = property(lambda self: _of_argument(self._view).yes[:, 0].copy())
+    no = property(lambda self: _of_argument(self._view).no[:, 0].copy())
+    p_yes = property(lambda self: _of_argument(self._view).p_yes[:, None].copy())
+    p_no = property(lambda self: _of_argument(self._view).p_no[:, None].copy())
 
     @property
     def canonical(self) -> "WholeLogits":
-        return self.of(self.__dict__["_view"].canonical)
+        logits = self.copy()
+        logits._view = _of_argument(self._view).canonical
+        return logits
+
+
+def _of_argument(view: View | None) -> View:
+    if view is None:
+        raise TypeError("only a decoder's arguments have yes, no, p_yes, p_no and canonical")
+    return view
 
 
 def _operand(value: Any) -> Logits:

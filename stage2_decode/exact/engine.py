@@ -59,15 +59,15 @@ class Engine:
         depth = self.conditions[0].depth
         for count in sorted({min(_FEW, depth), depth}):
             bounded = {key: mask for key, mask in unproved.items() if self._has_slope(jobs[key[0]])}
-            blocks = open_blocks(self.conditions, self._any(bounded), count)
-            yield from self._settle(blocks, jobs, betas, bounded)
+            likeliest = open_blocks(self.conditions, self._any(bounded), count)
+            yield from self._settle(likeliest, jobs, betas, bounded)
         unproved = {key: mask for key, mask in unproved.items() if mask.any()}
         if unproved:
             across = any(
                 call(self.decoder, jobs[job].settings, self._probe.views) is None for job, _ in unproved
             )
-            blocks_ = rebuilt_blocks(self.decoder, self.conditions, self._any(unproved), self.head, across)
-            yield from self._settle(blocks_, jobs, betas, unproved)
+            whole = rebuilt_blocks(self.decoder, self.conditions, self._any(unproved), self.head, across)
+            yield from self._settle(whole, jobs, betas, unproved)
 
     def margin(self, settings: Mapping[str, Value]) -> Floats:
         """The best yes score less the best no score, with no constraint, [question]."""

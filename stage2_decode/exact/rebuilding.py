@@ -36,9 +36,26 @@ def rebuilt_blocks(
             f"Copy the .safetensors files too, or run `extract` into a new cache."
             + ("" if across else _what_is_served(decoder, conditions))
         )
-    if len(questions) * conditions[0].vocabulary.size >= _SLOW:
-        log.warning("%s. Rebuilding it from the hidden states, which is slower.", need)
-    return whole_blocks(conditions, questions, Head(head))
+    blocks = whole_blocks(conditions, questions, Head(head))
+    if len(questions) * conditions[0].vocabulary.size < _SLOW:
+        return blocks
+    advice = "" if across or decoder.beta is None else " A beta of 0.01 or more rarely needs that."
+    log.warning("%s. Rebuilding it from the hidden states, which is slow.%s", need, advice)
+    return _with_progress(blocks, len(questions))
+
+
+def _with_progress(blocks: Iterator[Block], questions: int) -> Iterator[Block]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Rebuilding", total=questions)
+        for block in blocks:
+            yield block
+            bar.advance(task, len(block.questions))
 
 
 def _what_is_served(decoder: Decoder, conditions: Sequence[Stored]) -> str:

@@ -60,6 +60,9 @@ FUNCTIONS = {
     "not monotone": lambda clean, noised: np.sin(clean) * 5,
     "contrast alone": lambda clean, noised: noised,
     "indexed": indexed,
+    "whole with p": lambda clean, noised: (
+        clean + clean.yes * clean.p_no * np.ptp(noised, axis=1, keepdims=True)
+    ),
     "entropy gate": entropy_gate,
     "swallowing": swallowing,
     "by token id": lambda clean, noised: clean + np.arange(200) % 7,
@@ -172,7 +175,8 @@ def test_the_manuals_example_runs_as_a_plugin(cache, tmp_path):
 
 def test_an_installed_package_brings_its_decoders(cache, tmp_path, monkeypatch):
     (tmp_path / "lab_decoders.py").write_text(
-        "from stage2_decode import decoder\n@decoder()\ndef agree(clean):\n    return clean + 99 * clean.yes\n"
+        "from stage2_decode import decoder\n@decoder()\n"
+        "def agree(clean):\n    return clean + 99 * clean.yes\n"
     )
     (metadata := tmp_path / "lab-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Name: lab\nVersion: 1\n")
