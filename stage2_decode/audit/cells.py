@@ -32,11 +32,13 @@ def settings(record: Record) -> list[str]:
     """The condition, unless it is a default one, and the settings that have an effect."""
     names = list(record)
     own = [(name, record[name]) for name in names[names.index("strategy") + 1 : names.index("n")]]
-    shown = [
-        f"{name}={v:g}" if isinstance(v, float) else f"{name}={v}"
-        for name, v in own
-        if (name, v) not in _IDLE
-    ]
+    shown = [f"{name}={_typed(value)}" for name, value in own if (name, value) not in _IDLE]
     condition = record["condition"]
     special = condition != "clean" if record["decoder"] == "plain" else ":" in condition or "@" in condition
     return [condition] * special + shown
+
+
+def _typed(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return f"{value:.10g}" if isinstance(value, float) else str(value)

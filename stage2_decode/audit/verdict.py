@@ -66,7 +66,7 @@ def _sentence(name: str, split: Split) -> str:
         same = "no greedy answer flips between yes and no"
     unshown, residual = "is not shown to rank better", split.terms["residual"]
     if residual.p < LEVEL:  # its interval leaves out zero, which a reader will notice
-        unshown = f"ranks {'better' if residual.value > 0 else 'worse'} only before Holm's correction"
+        unshown = f"{'beats' if residual.value > 0 else 'trails'} the control only before Holm's correction"
     sentence = {
         "real": f"It ranks better, even within a question, {'and' if gain > 0 else 'but'} {score}",
         "priors": f"{opening}; it beats the matched control, but that is not shown beyond object priors",

@@ -85,7 +85,7 @@ def examples(study: Study, records: Sequence[Record]) -> Table | None:
     def column(name: str) -> Column:
         return Column(name.capitalize(), lambda record: _clipped(record[name], 50), numeric=False)
 
-    columns = list(map(column, ("decoder", "change", "question", "label", "plain", "answer")))
-    rows = [record | {"source": record["data"]} | size for _, record in sorted(first.items())]
+    columns = list(map(column, ("decoder", "change", "image", "question", "answer")))
+    rows = [record | {"asked_in": record["data"]} | size for _, record in sorted(first.items())]
     title = f"The surest answers that each decoder changed: {study.comparison.model}"
     return Table(study.file("changed-examples"), title, columns, rows) if rows else None

@@ -94,7 +94,7 @@ def roc(study: Study, subset: Subset) -> Iterator[Figure]:
                 kept = np.union1d(_thinned(len(hits)), [1])  # the first run of ties may be long
                 area = 100 * study.audit[subset, run]["auroc"]
                 curves[study.look(run)] = (100 * alarms[kept] / alarms[-1], 100 * hits[kept] / hits[-1], area)
-        yield _figure(study, "roc", subset, "ROC curves and their areas", partial(plots.roc, curves=curves))
+        yield _figure(study, "roc", subset, "ROC curves, with areas", partial(plots.roc, curves=curves))
 
 
 def flips(study: Study, subset: Subset) -> Iterator[Figure]:
@@ -106,7 +106,7 @@ def flips(study: Study, subset: Subset) -> Iterator[Figure]:
         counts[study.look(run)] = [
             int(kind.sum()) for kind in (up & label, up & ~label, down & ~label, down & label)
         ]
-    yield _figure(study, "flips", subset, "answers flipped under greedy", partial(plots.flips, counts=counts))
+    yield _figure(study, "flips", subset, "flips under greedy", partial(plots.flips, counts=counts))
 
 
 def constraint(study: Study, subset: Subset) -> Iterator[Figure]:

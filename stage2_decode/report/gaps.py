@@ -34,7 +34,11 @@ def gaps(study: Study, studies: Sequence[Study]) -> Iterator[Gap]:
     if absent and not study.request.data:
         data = _data_flags(absent)
         fetch = shlex.join(["extract", "fetch", *data])
-        yield Gap(f"The paper also uses {', '.join(data[1::2])}.", f"{fetch} && {_extract(study, data)}")
+        preset = [
+            word for name in PRESETS if PRESETS[name] == study.request.preset for word in ("--preset", name)
+        ]
+        extract = _extract(study, [*data, *preset])
+        yield Gap(f"The paper also uses {', '.join(data[1::2])}.", f"{fetch} && {extract}")
     if paper_model(study) and not paper_splits(study):
         text = "The published figures are shown only for whole splits of the paper's POPE, under its preset."
         if study.request.preset == PRESETS["mirage"]:

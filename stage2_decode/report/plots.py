@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from stage2_decode.arrays import Floats
 from stage2_decode.report.looks import Look
 
 INK, GREY = "#222222", "#8a8a8a"
+_WIDTH = 4  # inches
 
 _STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
@@ -51,8 +53,9 @@ _TERMS: dict[str, dict[str, Any]] = {
 
 def draw(title: str, plot: Callable[[Axes], None]) -> tuple[bytes, bytes]:
     """One plot, as SVG and as PDF. The same numbers give the same bytes."""
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4, 3.2), layout="constrained")
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each letter; the PDF shows a box
+        figure = Figure(figsize=(_WIDTH, 3.2), layout="constrained")
         figure.suptitle(textwrap.fill(_printable(title), 54, max_lines=3), x=0.012, ha="left", size=8.5)
         plot(figure.add_subplot())
         svg, pdf = io.BytesIO(), io.BytesIO()
@@ -66,17 +69,21 @@ def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def _short(text: str, width: int = 26) -> str:
+def _short(text: str, width: int = 30) -> str:
     text = _printable(text)
     return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
 
 
+def _widen(axes: Axes, labels: Sequence[str]) -> None:
+    """Long names make the figure wider, and not the plot narrower."""
+    axes.figure.set(figwidth=_WIDTH + 0.06 * max(0, max(map(len, labels)) - 12))
+
+
 def _rows(axes: Axes, names: Sequence[str]) -> None:
     """One named row for each, from the top, in a figure tall enough for them."""
-    figure = axes.get_figure(root=True)
-    assert figure
-    figure.set_figheight(max(2.2, 1.25 + 0.2 * len(names)))
-    axes.set_yticks(range(len(names)), [_short(name) for name in names])
+    axes.figure.set(figheight=max(2.2, 1.25 + 0.2 * len(names)))
+    axes.set_yticks(range(len(names)), labels := [_short(name) for name in names])
+    _widen(axes, labels)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
@@ -84,8 +91,9 @@ def _rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 def _key(axes: Axes, handles: Sequence[Any], side: bool = False) -> None:
-    labels = [_short(handle.get_label(), 34) for handle in handles]
+    labels = [_short(handle.get_label(), 36) for handle in handles]
     if side:
+        _widen(axes, labels)
         axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), borderaxespad=0.3)
     else:
         axes.figure.legend(handles, labels, loc="outside lower center", ncols=min(len(handles), 5))
@@ -99,7 +107,9 @@ def threshold(axes: Axes, curve: tuple[Floats, Floats], points: Mapping[Look, tu
     low, high = min(seen.min(), accuracies.min()), max(seen.max(), accuracies.max())
     handles = axes.plot(*curve, color=GREY, linewidth=1.1, label="threshold")
     for look, point in points.items():
-        size = 9 if look.label == "plain" else 6  # a ring: others often fall on it
+        size = (
+            9 if look.label == "plain" or look.marker == "*" else 6
+        )  # plain is a ring, for others to fall in
         style: dict[str, Any] = (
             {"markerfacecolor": "none"} if look.label == "plain" else {"markeredgecolor": "white"}
         )
@@ -147,7 +157,7 @@ def roc(axes: Axes, curves: Mapping[Look, tuple[Floats, Floats, float]]) -> None
     handles = []
     for look, (alarms, hits, area) in curves.items():
         style: dict[str, Any] = {"linestyle": "--", "zorder": 3} if look.label == "plain" else {}
-        label = f"{_short(look.label, 20)} {area:.1f}"
+        label = f"{_short(look.label)} {area:.1f}"
         handles += axes.plot(
             alarms, hits, color=look.colour, linewidth=1, label=label, clip_on=False, **style
         )
@@ -176,8 +186,8 @@ def flips(axes: Axes, counts: Mapping[Look, Sequence[int]]) -> None:
                 f"{total:,}", place, (3 * sign, 0), textcoords="offset points", ha=side, va="center", size=7
             )
     up, down = table[:, :2].sum(axis=1).max(), table[:, 2:].sum(axis=1).max()
-    room = 0.16 * max(up + down, 4)
-    axes.set(xlim=(-down - room, up + room), xlabel="Questions: yes to no (left), no to yes (right)")
+    room = 0.2 * max(up + down, 4)
+    axes.set(xlim=(-down - room, up + room), xlabel="Yes to no (left) and no to yes (right)")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.xaxis.set_major_formatter(lambda count, _: f"{abs(count):,.0f}")
     axes.axvline(0, color=INK, linewidth=0.6)
@@ -191,12 +201,13 @@ def flips(axes: Axes, counts: Mapping[Look, Sequence[int]]) -> None:
 def constraint(axes: Axes, tokens: Sequence[str], chances: Mapping[Look, Floats], cut: float) -> None:
     """The likeliest tokens of one question, before and after the constraint."""
     _rows(axes, [f"“{token}”" for token in tokens])
+    axes.grid(False)
     axes.figure.set(figheight=1.6 + 0.32 * len(tokens))
     handles: list[Any] = []
     for offset, (look, chance) in zip((-0.19, 0.19), chances.items(), strict=True):
         bars = axes.barh(np.arange(len(tokens)) + offset, chance, 0.36, color=look.colour, label=look.label)
-        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.4}
-        axes.bar_label(bars, fmt="%.1f", padding=3, size=7, bbox=backing)
+        for row, value in enumerate(chance):
+            axes.text(max(value, cut) + 1.2, row + offset, f"{value:.1f}", va="center", size=7)
         handles.append(bars)
     handles.append(axes.axvline(cut, color=GREY, linestyle="--", linewidth=0.9, label=f"cut at {cut:.1f}"))
     axes.set(xlim=(0, 114), xticks=range(0, 101, 20), xlabel="Chance of being sampled (%)")

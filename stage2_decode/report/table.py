@@ -55,7 +55,7 @@ class Table:
 
 def describe(record: Record) -> str:
     """A data's name, with how much of it the numbers cover."""
-    covered = f", {min(record['coverage'], 0.999):.1%} of its rows" if record["coverage"] < 1 else ""
+    covered = f", {min(record['coverage'], 0.999):.1%} covered" if record["coverage"] < 1 else ""
     return f"{record['data']} ({record['n']:,} questions{covered})"
 
 

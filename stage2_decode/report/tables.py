@@ -108,20 +108,21 @@ def _tables(
         )
         columns = [
             first,
-            *(column for metric in analysis.metrics for column in _columns(metric, bool(cited))),
+            *(column for metric in analysis.metrics for column in _columns(analysis, metric)),
         ]
-        if any(record["other_rate"] >= 0.0005 for record in records):
-            columns.append(Column("Other", lambda record: percent(record["other_rate"])))
+        columns.append(Column("Other", lambda record: percent(record["other_rate"])))
         title = f"{analysis.title}: {study.comparison.model}, {name}"
         yield Table(study.file(analysis.stem, name), title, columns, records, notes)
 
 
-def _columns(metric: str, cited: bool) -> Iterator[Column]:
+def _columns(analysis: Analysis, metric: str) -> Iterator[Column]:
     yield Column(_TITLES[metric], lambda record: percent(record[metric]))
-    if metric == "accuracy" or (metric == "yes_rate" and not cited):
-        yield Column("Change", lambda record: signed(record[f"{metric}_change"]))
     yield Column("Paper", lambda record: percent(record.get(f"published_{metric}")))
     yield Column("Diff.", lambda record: signed(record.get(f"{metric}_difference")))
+    if metric == "accuracy":
+        yield Column("Gain", lambda record: signed(record["accuracy_change"]))
+    elif "f1" not in analysis.metrics:
+        yield Column("Change", lambda record: signed(record[f"{metric}_change"]))
 
 
 def audit_tables(study: Study, subsets: Sequence[Subset], name: str) -> list[Table]:

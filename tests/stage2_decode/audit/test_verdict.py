@@ -53,4 +53,4 @@ def test_both_tests_are_adjusted_over_every_row():
     assert judge([split(UP, barely), split(FLAT, FLAT)])[0].name == "priors"
     first, _ = judge([split(barely, UP), split(FLAT, FLAT)])
     assert (first.name, first.p) == ("unproven", 0.06)
-    assert "ranks better only before Holm's correction" in first.sentence
+    assert "beats the control only before Holm's correction" in first.sentence
