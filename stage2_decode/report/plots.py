@@ -46,7 +46,7 @@ _STYLE: dict[Any, Any] = {
 # The terms are greys, so that a colour always means a decoder.
 _TERMS: dict[str, dict[str, Any]] = {
     "shift": {"facecolor": "#bdbdbd"},
-    "format": {"facecolor": "white", "hatch": "......"},
+    "format": {"facecolor": "#5f5f5f"},  # not dots: their pattern adds half a megabyte to an SVG
     "sampling": {"facecolor": "white", "hatch": "//////"},
 }
 

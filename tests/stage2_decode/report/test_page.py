@@ -81,6 +81,11 @@ def test_every_figure_shows_and_nothing_overflows(page, whole, width):
     assert min(widths) > 0
 
 
+def test_no_figure_is_large_enough_to_bloat_a_page_of_eighty(whole):
+    images = re.findall(r'<img src="([^"]+)"', (whole / "out/index.html").read_text())
+    assert max(map(len, images)) < 100_000
+
+
 def test_every_link_leads_to_a_file_of_the_report(whole):
     links = re.findall(r'<a href="([^#"]+)"', (whole / "out/index.html").read_text())
     assert len(links) > 30
