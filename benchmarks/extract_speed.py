@@ -10,6 +10,7 @@ import tempfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import click
 import torch
@@ -56,16 +57,16 @@ def key(job):
     return job.variant, job.image_hash, job.question
 
 
-def fields_way(setup, model, subject, questions):
+def fields_way(setup, model, subject, questions, kept):
     """(a) For each row, read the image; for each condition, one pass of the whole network."""
     logits = {}
     for question in questions:
         for job in Preparer(setup, model, subject).jobs([(question, VARIANTS)]):
-            logits[key(job)] = plain_pass(model, job).logits
+            logits[key(job)] = plain_pass(model, job, kept.get(key(job))).logits
     return logits
 
 
-def careful_script(setup, model, subjects):
+def careful_script(setup, model, subjects, kept):
     """(b) No question twice, each view encoded once, and an image's questions in one batch."""
     logits = {}
     for subject in subjects:
@@ -78,7 +79,8 @@ def careful_script(setup, model, subjects):
             ids = pad_sequence([torch.from_numpy(job.tokens.ids) for job in jobs], batch_first=True)
             embeddings = model.network.get_input_embeddings()(model.load(ids))
             embeddings[:, jobs[0].tokens.image] = view.features
-            with pruning_by_mask(model, jobs, {}):
+            chosen = {row: kept[key(job)] for row, job in enumerate(jobs) if key(job) in kept}
+            with pruning_by_mask(model, jobs, chosen):
                 hidden = model.decoder(inputs_embeds=embeddings, use_cache=False).last_hidden_state
             last = hidden[range(len(jobs)), [len(job.tokens.ids) - 1 for job in jobs]]
             logits.update(zip(map(key, jobs), model.head(last), strict=True))
@@ -90,12 +92,21 @@ def ours(setup, model, subjects, store, remember):
     runner = Runner(model, True, {})
     runner.checked.update(VARIANTS)
     work = [(subject, [(question, VARIANTS) for question in subject.questions]) for subject in subjects]
-    found = {}
-    with closing(Writer(store, {}, {}, lambda count: None)) as writer:
+    found, kept = {}, {}
+
+    def recording(model, jobs):
+        result = packed_pass(model, jobs)
+        kept.update({key(jobs[index]): tokens for index, tokens in result.kept.items()})
+        return result
+
+    with (
+        patch("stage1_extract.runner.packed_pass", recording),
+        closing(Writer(store, {}, {}, lambda count: None)) as writer,
+    ):
         for jobs, hidden, logits in runner.run(prepare(setup, model, work)):
             writer.add(jobs, hidden, logits)
             found |= {key(j): row for j, row in zip(jobs, logits, strict=True) if j.image_hash in remember}
-    return found
+    return found, kept
 
 
 def counted_at_full_depth(subjects, rows):
@@ -152,18 +163,21 @@ def main(name, data, images, device, gpu_gigabytes):
 
         compared = subjects[:careful_count]
         some = list(subjects[0].questions)[:field_count]
-        fields_way(setup, model, subjects[0], some[:1])  # a warm-up
+        warm_up = [replace(subjects[0], questions=dict.fromkeys(some))]
+        fields_way(setup, model, subjects[0], some[:1], {})
         if on_gpu:
             total = torch.cuda.get_device_properties(place).total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, gpu_gigabytes * 1e9 / total))
-        ours(setup, model, [replace(subjects[0], questions=dict.fromkeys(some))], store, ())
-        packed, c = timed(ours, subjects, store, {subject.picture.hash for subject in compared})
+        ours(setup, model, warm_up, store, ())
+        (packed, kept), c = timed(ours, subjects, store, {subject.picture.hash for subject in compared})
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1e3
         if on_gpu:
             peak = torch.cuda.max_memory_reserved()
             torch.cuda.set_per_process_memory_fraction(1.0)
-        plain, a = timed(fields_way, subjects[0], some)
-        batched, b = timed(careful_script, compared)
+        # They score the image tokens too, but keep ours: rounding can swap those near the cut.
+        plain, a = timed(fields_way, subjects[0], some, kept)
+        careful_script(setup, model, compared if on_gpu else warm_up, kept)
+        batched, b = timed(careful_script, compared, kept)
         with MatrixWork() as work:
             ours(setup, model, subjects, store, ())
         rates = {dtype: matrix_rate(dtype, place) for dtype in work.operations}

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,8 +12,7 @@ from shared.errors import MirageError, log, unknown
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
-# Left free on each GPU for a pass's activations.
-HEADROOM = 2 * 2**30
+_GIB = 2**30
 
 
 def choose_device(name: str) -> torch.device:
@@ -47,18 +48,32 @@ def placement(device: torch.device, weight_bytes: int) -> dict[str, Any]:
     """Arguments for `from_pretrained`: one device if the weights fit on it, else accelerate's device map."""
     if device.type != "cuda" or device.index is not None:
         return {"device_map": {"": device}}
-    room = {}
+    free = {}
     for index in range(torch.cuda.device_count()):
-        room[index] = max(torch.cuda.mem_get_info(index)[0] - HEADROOM, 0)
-        if room[index] >= weight_bytes or torch.cuda.device_count() == 1:
+        free[index] = torch.cuda.mem_get_info(index)[0]
+        if free[index] >= weight_bytes + 2 * _GIB or torch.cuda.device_count() == 1:
             return {"device_map": {"": torch.device("cuda", index)}}
-    if sum(room.values()) < weight_bytes:
-        raise MirageError(
-            f"The weights take {weight_bytes / 1e9:.1f} GB and the GPUs have room for "
-            f"{sum(room.values()) / 1e9:.1f} GB. Free some memory, or use --device cpu."
-        )
-    log.warning("The model does not fit on one GPU, so it is spread over %d.", len(room))
-    return {"device_map": "auto", "max_memory": room}
+    if sum(free.values()) < weight_bytes:
+        raise no_room(weight_bytes)
+    log.warning("The model does not fit on one GPU, so it is spread over %d.", len(free))
+    # Each takes a like share, with slack for layers that do not divide, and keeps the rest for activations.
+    share = (weight_bytes + len(free) * 1.5 * _GIB) / sum(free.values())
+    room = {index: max(int(min(share * size, size - 0.75 * _GIB)), 0) for index, size in free.items()}
+    return {"device_map": "sequential", "max_memory": room}
+
+
+def no_room(weight_bytes: int) -> MirageError:
+    return MirageError(
+        f"The weights take {weight_bytes / 1e9:.1f} GB, and the GPUs lack the room. "
+        "Free some memory, add a GPU, or use --device cpu."
+    )
+
+
+@contextmanager
+def exact_inference() -> Iterator[None]:
+    """cuDNN would otherwise run a float32 convolution in TF32, with ten bits of precision."""
+    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """`extract`: compute the rows that a cache lacks."""
 
+import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from shared.presets import find_preset
 from shared.questions.sources import load_data
 from stage1_extract.check import why_not_packable
 from stage1_extract.conditions.registry import Variant, parse_variants
-from stage1_extract.devices import choose_shard, device_name
+from stage1_extract.devices import choose_shard, device_name, exact_inference
 from stage1_extract.inventory import Inventory
 from stage1_extract.jobs import prepare
 from stage1_extract.progress import progress
@@ -78,14 +79,19 @@ def extract(
     inventory = Inventory(store, variants)
     folders = [Path(folder).expanduser() for folder in several(images)]
     selection = select(
-        questions, folders, limit=limit_images, skip_missing=skip_missing, known=inventory.images()
+        questions,
+        folders,
+        limit=limit_images,
+        skip_missing=skip_missing,
+        known=inventory.images(),
+        pools=any(variant.condition.changes == "others" for variant in variants),
     )
     run = _Run(setup, root, store, inventory, selection, share, variants, insisted=bool(condition))
     if store.is_whole() and not store.facts()["packed"]:
         run.do_without_packing()
     if run.count_missing() or not store.is_whole():
-        # cuDNN would run a float32 convolution in TF32, with ten bits of precision.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        _require_writable(root.path)
+        with exact_inference():
             run.compute()
     else:
         run.record_request()
@@ -145,6 +151,12 @@ class _Run:
             with closing(Writer(self.store, tops, _made_with(model.device), advance)) as writer:
                 for jobs, hidden, logits in chain([first] if first else [], passes):
                     writer.add(jobs, hidden, logits)
+
+
+def _require_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise MirageError(f"Cannot write a cache under {nearest}. Choose another --cache.")
 
 
 def _made_with(device: torch.device) -> dict[str, str]:

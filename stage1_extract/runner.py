@@ -1,7 +1,7 @@
 """Jobs into passes of bounded size, and passes into hidden states."""
 
 import gc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -20,12 +20,28 @@ BUDGET = {"cpu": 2048, "mps": 4096, "cuda": 12288}
 MAX_JOBS = 256  # each has a whole vocabulary of logits on its way out
 
 
+def _opening(job: Job) -> Hashable:
+    return job.view, job.prompt.system
+
+
+def _halves(jobs: Sequence[Job]) -> tuple[Sequence[Job], Sequence[Job]]:
+    """Between openings if there are several, so that none is computed twice. Clean rows stay ahead."""
+    clean_first = sorted(jobs, key=lambda job: job.variant.entry.name != "clean")
+    openings = list(dict.fromkeys(map(_opening, clean_first)))
+    if len(openings) == 1:
+        return jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
+    first = set(openings[: len(openings) // 2])
+    return [job for job in jobs if _opening(job) in first], [
+        job for job in jobs if _opening(job) not in first
+    ]
+
+
 def size(jobs: Sequence[Job]) -> int:
     """At least the tokens in their tree: each opening up to its image's end once, and each job's own."""
     openings, own = {}, 0
     for job in jobs:
         shared = int(job.tokens.image[-1]) + 1 if len(job.tokens.image) else 0
-        openings[job.view, job.prompt.system] = shared
+        openings[_opening(job)] = shared
         own += len(job.tokens.ids) - shared + (job.pruning.count if job.pruning else 0)
     return sum(openings.values()) + own
 
@@ -35,7 +51,7 @@ class Runner:
         self.model, self.packed = model, packed
         self.blind = blind  # the hidden state of each prompt that has no image, so that it is computed once
         self.target = BUDGET[model.device.type]
-        self.limit = max(self.target, 8192)  # splitting an image repeats its opening, so it may go over
+        self.limit = 2 * max(self.target, 4096)  # one image may go over: splitting it can repeat work
         self.checked: set[Variant] = set()
 
     def run(self, groups: Iterable[Sequence[Job]]) -> Iterator[tuple[Sequence[Job], Tensor, Tensor]]:
@@ -61,8 +77,8 @@ class Runner:
                 yield jobs, hidden, logits
                 return
             self._shrink(jobs)  # out here, where the error no longer holds on to the pass's tensors
-        yield from self._fitted(jobs[: len(jobs) // 2])
-        yield from self._fitted(jobs[len(jobs) // 2 :])
+        for half in _halves(jobs):
+            yield from self._fitted(half)
 
     def _shrink(self, jobs: Sequence[Job]) -> None:
         if len(jobs) == 1:
@@ -70,7 +86,8 @@ class Runner:
                 "The device ran out of memory on a single question. What was computed is cached. "
                 "Free some memory or add a GPU, then run the same command again."
             )
-        self.target = self.limit = size(jobs) * 3 // 4
+        self.limit = size(jobs) * 3 // 4
+        self.target = min(self.target, self.limit)
         log.warning("Out of memory: going on with passes of at most %d tokens.", self.limit)
         gc.collect()
         torch.cuda.empty_cache()

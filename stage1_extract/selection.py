@@ -37,6 +37,7 @@ def select(
     limit: int | None = None,
     skip_missing: bool = False,
     known: frozenset[str] = frozenset(),
+    pools: bool = False,
 ) -> Selection:
     """Check every image now, before a model is loaded. A `known` hash has been decoded before."""
     if limit is not None and limit < 1:
@@ -49,7 +50,11 @@ def select(
     tables = {}
     for each in sorted(data, key=lambda each: each.name):
         pictures = _pictures(each, folders or [each.folder], limit, skip_missing, known, examined)
-        pool = sorted({p.hash: p for p in pictures if p}.values(), key=lambda picture: picture.hash)
+        # Whatever the limit, so that a trial draws the same other images as the full run.
+        others = (
+            _pictures(each, folders or [each.folder], None, True, known, {}) if pools and limit else pictures
+        )
+        pool = sorted({p.hash: p for p in others if p}.values(), key=lambda picture: picture.hash)
         for question, picture in zip(each.questions, pictures, strict=True):
             if picture:
                 subjects.setdefault(picture.hash, Subject(picture, pool)).questions[question.text] = None

@@ -1,12 +1,12 @@
 """From what the user typed to a setup's identity, which is known before any weights are loaded."""
 
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 import transformers
-from safetensors import SafetensorError
 
 from shared.errors import MirageError, unknown
 from shared.naming import Entry, Spec
@@ -55,13 +55,23 @@ class Setup:
         if not sys.stderr.isatty():
             transformers.logging.disable_progress_bar()
         dtype = DTYPES[str(self.entry.settings["dtype"])]
+        if self.device.type == "mps":  # loading on several threads can crash there
+            os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
         try:
             return self.family(self.checkpoint, self.entry.settings, dtype, self.device)
-        except (OSError, ValueError, KeyError, ImportError, RuntimeError, SafetensorError) as error:
-            full = isinstance(error, RuntimeError) and out_of_memory(error)
-            mend = "Free some memory or add a GPU." if full else "Check that the checkpoint is whole."
+        except MirageError:
+            raise
+        except Exception as error:  # the hub's client, transformers and torch each have their own
             cause = " ".join(str(error).split())[:400]
-            raise MirageError(f"Cannot load {self.checkpoint.source}: {cause}\n{mend}") from error
+            raise MirageError(f"Cannot load {self.checkpoint.source}: {cause}\n{_mend(error)}") from error
+
+
+def _mend(error: Exception) -> str:
+    if isinstance(error, RuntimeError) and out_of_memory(error):
+        return "Free some memory or add a GPU."
+    if isinstance(error, ImportError) or "torchvision" in str(error).lower():
+        return "Install what it needs. For a model that also takes videos: pip install torchvision"
+    return "Check that the checkpoint is whole. If a download broke off, run the same command again."
 
 
 def resolve_setup(
@@ -76,6 +86,12 @@ def resolve_setup(
 ) -> Setup:
     spec = Spec.parse(model)
     given = dict(spec.given)  # a setup can be typed as `decode` prints it
+    if spec.id:
+        raise MirageError(f"Give {spec.name} its settings here, not an id: `extract list` shows them.")
+    options = {"instruction": instruction, "system": system, "revision": revision}
+    for key, value in (options | {"dtype": None if dtype == "auto" else dtype}).items():
+        if key in given and value is not None:
+            raise MirageError(f"{key} is given both in --model and as --{key}. Keep one.")
     place = choose_device(device)
     if spec.name not in MODELS and "/" not in spec.name and not Path(spec.name).is_dir():
         raise unknown("model", spec.name, [*MODELS, "a hub id", "a folder"])

@@ -20,6 +20,7 @@ from shared.presets import find_preset
 from shared.questions.sources import load_data
 from stage1_extract.check import TOLERANCE
 from stage1_extract.conditions.registry import CONDITIONS, Variant, parse_variant, parse_variants
+from stage1_extract.devices import exact_inference
 from stage1_extract.extraction import Paths, several
 from stage1_extract.generation import RULES, Rule, Step, generate
 from stage1_extract.inventory import Inventory, Key
@@ -82,6 +83,7 @@ def verify(
         limit=limit_images,
         skip_missing=skip_missing,
         known=inventory.images(),
+        pools="other-image" in variants,
     )
     ready = [
         (subject, question)
@@ -104,7 +106,7 @@ def verify(
         word: torch.tensor([i for i, each in enumerate(said) if each == word]) for word in ("yes", "no")
     }
     results = {name: Verification(name, len(picked), 0, 0, 0, "") for name in rules}
-    with torch.inference_mode(), progress(len(picked) * len(rules), "answers") as advance:
+    with exact_inference(), progress(len(picked) * len(rules), "answers") as advance:
         for (subject, question), key in zip(picked, keys, strict=True):
             made = Preparer(setup, loaded, subject).jobs([(question, list(variants.values()))])
             jobs = dict(zip(variants, made, strict=True))

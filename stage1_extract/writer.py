@@ -22,8 +22,9 @@ from stage1_extract.models.head import stored
 
 # A killed run loses at most this, and the pass in flight.
 COMMIT_SECONDS = 40
-COMMIT_ROWS = 8192
+COMMIT_ROWS = 4096
 
+_RECENT = 1024  # a question's variants follow its clean row, within one pass's worth of questions
 _ENOUGH_TO_JUDGE = 50
 
 
@@ -37,7 +38,7 @@ class Writer:
     ) -> None:
         self.store, self.made_with, self.advance = store, made_with, advance
         self.cached_tops = clean_tops
-        self.latest_top: dict[Key, NDArray[np.int32]] = {}  # a question's variants follow its clean row
+        self.recent_tops: dict[Key, NDArray[np.int32]] = {}
         tokens = store.tokens()
         self.texts = tokens["text"]
         self.answers = np.flatnonzero(tokens["answer"].is_valid().to_numpy())
@@ -50,6 +51,8 @@ class Writer:
 
     def add(self, jobs: Sequence[Job], hidden: Tensor, logits: Tensor) -> None:
         top = logits.topk(min(TOP, logits.shape[1])).indices
+        if not logits.is_cuda:  # MPS cannot be used from two threads
+            hidden, logits, top = hidden.cpu(), logits.cpu(), top.cpu()
         self._wait()
         self.pending = self.thread.submit(self._add, jobs, hidden, logits, top)
 
@@ -76,9 +79,11 @@ class Writer:
             total = highest + float(np.log(np.exp(row.astype(np.float64) - highest).sum()))
             key = job.image_hash, job.question
             if job.variant.entry.name == "clean":
-                self.latest_top = {key: own}
+                self.recent_tops[key] = own.copy()
+                if len(self.recent_tops) > _RECENT:
+                    del self.recent_tops[next(iter(self.recent_tops))]
                 self._observe(float(np.exp(row[self.answers] - total).sum()), int(own[0]))
-            clean = self.latest_top[key] if key in self.latest_top else self.cached_tops[key]
+            clean = self.recent_tops[key] if key in self.recent_tops else self.cached_tops[key]
             extra = np.setdiff1d(np.concatenate([clean, self.answers]), own)
             ids = np.concatenate([own, extra[np.argsort(-row[extra], kind="stable")]]).astype(np.int32)
             values = (*key, job.tokens.text, job.shown_hash, ids, row[ids], total)

@@ -1,4 +1,4 @@
-"""The README's commands and the manual's examples, run with the real SmolVLM on two of the sample's photos."""
+"""The README's commands and the manual's examples, with the real SmolVLM on two of the sample's photos."""
 
 import re
 import runpy

@@ -1,12 +1,21 @@
-"""A hash of the code behind a user's condition, so that an edit never meets the old logits."""
+"""A hash of the code and values behind a user's condition, so that an edit never meets the old logits.
+
+It follows the objects that will run, and takes functions by their syntax, which is the same in every Python.
+"""
 
 import ast
+import hashlib
+import importlib
+import importlib.util
 import inspect
 import linecache
+import re
+import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from functools import cache
-from types import CodeType
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,56 +27,122 @@ _INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "p
 _OURS = ("shared", "stage1_extract", "stage2_decode")
 
 
-def fingerprint(function: Callable[..., Any]) -> Callable[[], str]:
-    """Covers the function's file, the user's other code that it names, and the values that it names.
-
-    The file is read now, while it is the code that runs. The rest waits for the first call, since the
-    helpers below the function do not exist yet.
-    """
-    source = _source(inspect.unwrap(function), function.__name__)
-    if not source:
-        raise MirageError(f"The source of {function.__name__} cannot be read. Define it in a file.")
-    return cache(lambda: digest([source, *_named_by(function, function.__name__, {id(function)})]))
+def fingerprint(function: Callable[..., Any]) -> str:
+    return digest(_Walk().describe(inspect.unwrap(function), users=True))
 
 
-def _source(thing: Any, condition: str) -> str:
-    """The file's syntax tree, less comments and the decoders and other conditions that nothing calls."""
-    file = inspect.getfile(thing)
+class _Walk:
+    def __init__(self) -> None:
+        self.seen: dict[int, Any] = {}  # holds each object, so that its id is not reused
+
+    def describe(self, value: Any, users: bool = False) -> Any:
+        """`value` as JSON. Libraries' functions, classes and modules count by name alone."""
+        if isinstance(value, bool | int | float | str | bytes | None):
+            return repr(value)
+        if id(value) in self.seen:
+            return "seen"
+        self.seen[id(value)] = value
+        if isinstance(value, dict):
+            return [[self.describe(key), self.describe(item)] for key, item in value.items()]
+        if isinstance(value, list | tuple | set | frozenset):
+            items = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+            return [self.describe(item) for item in items]
+        if isinstance(value, partial):
+            return self.describe([value.func, value.args, value.keywords])
+        if inspect.ismethod(value):
+            return self.describe([value.__func__, value.__self__])
+        if isinstance(value, property | staticmethod | classmethod):
+            return self.describe(value.fget if isinstance(value, property) else value.__func__)
+        if inspect.ismodule(value) or inspect.isclass(value):
+            own = [_members(value), getattr(value, "__bases__", ())] if _is_users(value) else None
+            return self.describe(own) if own else value.__name__
+        if inspect.isfunction(inner := inspect.unwrap(value)):
+            return self._function(inner) if users or _is_users_code(inner) else inner.__qualname__
+        return self._instance(value)
+
+    def _function(self, function: FunctionType) -> Any:
+        tree = _syntax(function.__code__)
+        names = sorted({node.id for node in ast.walk(tree) if isinstance(node, ast.Name)})
+        closure = [cell.cell_contents for cell in function.__closure__ or ()]
+        named = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        return [ast.unparse(tree), self.describe([defaults, closure, named, list(_imported(tree))])]
+
+    def _instance(self, value: Any) -> Any:
+        if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):  # arrays, tensors, images
+            array = np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
+            return [array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+        if _is_users(type(value)) or isinstance(value, SimpleNamespace):
+            return self.describe([type(value), _members(value)])
+        weights = value.state_dict() if hasattr(value, "state_dict") else None
+        return [re.sub(r" at 0x\w+", "", repr(value)), self.describe(weights)]
+
+
+def _members(holder: Any) -> dict[str, Any]:
+    """What a module, a class or an instance holds, less Python's own bookkeeping."""
+    slots = {name: getattr(holder, name, None) for name in getattr(type(holder), "__slots__", ())}
+    members = slots | dict(getattr(holder, "__dict__", {}))
+    return {name: item for name, item in members.items() if not name.startswith("__") or _is_written(item)}
+
+
+def _is_written(member: Any) -> bool:
+    """Whether a special method is the user's own work, and not a dataclass's."""
+    return inspect.isfunction(member) and _is_users_code(inspect.unwrap(member))
+
+
+def _is_users_code(function: Any) -> bool:
+    return _is_users(function) and function.__code__.co_filename != "<string>"
+
+
+def _is_users(code: Any) -> bool:
+    name = code.__name__ if inspect.ismodule(code) else code.__module__
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return name == "__main__" or _is_users_file(name or "", file)
+
+
+def _is_users_file(module: str, file: str | None) -> bool:
+    ours = module.partition(".")[0] in _OURS
+    return bool(file and file.endswith(".py") and not file.startswith(_INSTALLED) and not ours)
+
+
+def _imported(tree: ast.AST) -> Iterator[Any]:
+    """The user's modules that a function imports in its body."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for name in [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]:
+                spec = importlib.util.find_spec(name.partition(".")[0]) if name else None
+                if name and spec and _is_users_file(name, spec.origin):
+                    yield importlib.import_module(name)
+
+
+def _syntax(code: CodeType) -> ast.AST:
+    """A function's definition. Its file may have been edited since Python read it."""
+    file, line = code.co_filename, code.co_firstlineno
     linecache.checkcache(file)
     tree = ast.parse("".join(linecache.getlines(file)))
-    called = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} | {condition}
-    tree.body = [node for node in tree.body if not _registered(node) or getattr(node, "name", "") in called]
-    return ast.unparse(tree)
+    if Path(file).is_file():
+        alike = [
+            c for c in _nested(compile(tree, file, "exec", dont_inherit=True)) if _gist(c) == _gist(code)
+        ]
+        if not alike:
+            raise MirageError(f"{code.co_name} in {file} has changed since it was loaded. Load it again.")
+        line = alike[0].co_firstlineno
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            starts = [node, *getattr(node, "decorator_list", ())]
+            if min(start.lineno for start in starts) == line:
+                return node
+    raise MirageError(f"The source of {code.co_name} cannot be read. Define it in a file or a notebook.")
 
 
-def _registered(node: ast.stmt) -> bool:
-    marks = [ast.unparse(getattr(mark, "func", mark)) for mark in getattr(node, "decorator_list", [])]
-    return any(mark.rpartition(".")[2] in ("condition", "decoder") for mark in marks)
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(item) for item in code.co_consts if isinstance(item, CodeType)))
-
-
-def _named_by(function: Any, condition: str, seen: set[int]) -> Iterator[str]:
-    function = inspect.unwrap(function)
-    values = {name: function.__globals__.get(name) for name in sorted(_names(function.__code__))}
-    for name, value in (values | dict(inspect.getclosurevars(function).nonlocals)).items():
-        if isinstance(value, np.ndarray):
-            yield f"{name}={digest(value.tobytes().hex())}"
-        elif isinstance(value, int | float | str | tuple | list | dict) and " at 0x" not in repr(value):
-            yield f"{name}={value!r}"
-        elif id(value) not in seen and _is_users_code(value):
-            seen.add(id(value))
-            yield _source(inspect.unwrap(value), condition)
-            if inspect.isfunction(inspect.unwrap(value)):
-                yield from _named_by(value, condition, seen)
-
-
-def _is_users_code(value: Any) -> bool:
-    try:
-        file = inspect.getfile(inspect.unwrap(value))
-    except (TypeError, OSError):  # a built-in, or no code at all
-        return False
-    module = value.__name__ if inspect.ismodule(value) else value.__module__
-    return file.endswith(".py") and not file.startswith(_INSTALLED) and module.split(".")[0] not in _OURS
+def _gist(code: CodeType) -> object:
+    """What a function does, wherever in its file it stands."""
+    constants = [_gist(each) if isinstance(each, CodeType) else each for each in code.co_consts]
+    return code.co_qualname, code.co_code, code.co_names, constants

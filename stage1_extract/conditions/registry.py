@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,6 +31,10 @@ class Prompt:
     question: str
     instruction: str
     image: bool = True
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(text, str) for text in (self.system, self.question, self.instruction)):
+            raise TypeError('a Prompt\'s system, question and instruction must be texts; use "" for none')
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,7 @@ def condition(function: Function) -> Function:
     if next(iter(inspect.signature(function).parameters), "") not in ("image", "pixels", "prompt"):
         raise MirageError(f"The first parameter of the condition {name} must be image, pixels or prompt.")
     built_in()(function)
-    recipes.USERS[name] = fingerprint(function)
+    recipes.USERS[name] = partial(fingerprint, function)  # later, when the helpers below it exist
     return function
 
 

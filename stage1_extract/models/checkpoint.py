@@ -11,11 +11,11 @@ from typing import Any
 
 import huggingface_hub
 import torch
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import load_file
 
 from shared.cache.files import listing, write_whole
-from shared.errors import MirageError
+from shared.errors import MirageError, log
 from shared.naming import digest
 from shared.questions.built_in import downloads
 
@@ -55,6 +55,11 @@ class Checkpoint:
             return path if (path := Path(self.source) / name).is_file() else None
         try:
             return Path(huggingface_hub.hf_hub_download(self.source, name, revision=self.commit))
+        except (
+            LocalEntryNotFoundError
+        ):  # offline, and so unknown: the weights that are here may be the others
+            log.warning("The hub cannot be reached, and %s of %s is not on this machine.", name, self.source)
+            return None
         except EntryNotFoundError:
             return None
 

@@ -58,7 +58,7 @@ class Llava(Model):
         return (  # other models borrow this class, with other prompts
             config.get("model_type") == "llava"
             and text.get("model_type", "llama") == "llama"
-            and text.get("vocab_size", 32000) <= 32064
+            and config.get("image_token_index", 32000) in (32000, text.get("vocab_size", 0) - 64)
             and vision.get("model_type", "clip_vision_model") == "clip_vision_model"
         )
 
@@ -89,6 +89,12 @@ class Llava(Model):
             **checkpoint.pretrained
         ).backend_tokenizer
         self.tokenizer.encode_special_tokens = True
+        self.tokenizer.no_padding()  # a fine-tune's tokenizer.json may have either turned on
+        self.tokenizer.no_truncation()
+        if self.tokenizer.get_vocab_size() < vocabulary:
+            raise MirageError(
+                f"{checkpoint.source} lacks its tokenizer.model. Give --model a whole checkpoint."
+            )
         self.bos = self.tokenizer.token_to_id("<s>")
         self.side = config.vision_config.image_size
         self.image_tokens = (self.side // config.vision_config.patch_size) ** 2

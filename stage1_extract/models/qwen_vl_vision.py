@@ -37,7 +37,8 @@ class _Block(nn.Module):
         query, key, value = mixed.permute(3, 0, 2, 1, 4)
         attended = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         patches = patches + self.attn["out_proj"](attended)
-        return patches.add(self.mlp["c_proj"](functional.gelu(self.mlp["c_fc"](self.ln_2(patches)))))
+        output: Tensor = patches + self.mlp["c_proj"](functional.gelu(self.mlp["c_fc"](self.ln_2(patches))))
+        return output
 
 
 class _Resampler(nn.Module):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from stage1_extract.devices import send
 from stage1_extract.jobs import Job
@@ -17,6 +18,8 @@ from stage1_extract.packing.attention import KeysTaken, Plan
 from stage1_extract.packing.tree import Nodes, Tree
 
 _VIEWS_AT_ONCE = 8
+# Not cuDNN's, which builds a plan for each new shape, and a tree's blocks come in hundreds.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def packed_pass(model: Model, jobs: Sequence[Job]) -> Packed:
     plan, rotary = Plan(tree), _rotary(decoder, hidden, positions)
     kept: dict[int, Tensor] = {}
 
-    with attention_set_to("mirage_tree", decoder.config):
+    with attention_set_to("mirage_tree", decoder.config), sdpa_kernel(_KERNELS):
         for depth, layer in enumerate(decoder.layers):
             if cut := [index for index, job in enumerate(jobs) if job.pruning and job.pruning.layer == depth]:
                 tree, sources = _prune(plan, jobs, cut, kept, hidden)

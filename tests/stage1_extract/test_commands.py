@@ -30,6 +30,8 @@ def test_list_names_every_model_and_condition():
     [
         ([], "extract --model smolvlm --data sample"),
         (["--model", "lava7b", "--data", "sample"], "Did you mean llava7b"),
+        (["--model", "smolvlm@12ab", "--data", "sample"], "not an id"),
+        (["--model", "smolvlm:dtype=float16", "--dtype", "float32", "--data", "sample"], "Keep one"),
         (["--model", "smolvlm", "verify"], "--model stands before `verify`"),
     ],
 )

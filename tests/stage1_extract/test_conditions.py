@@ -6,6 +6,7 @@ from PIL import Image
 
 from shared import recipes
 from shared.errors import MirageError
+from shared.plugins import load_plugins
 from shared.presets import PRESETS
 from stage1_extract.conditions.paper import ICD_PREFIXES
 from stage1_extract.conditions.registry import CONDITIONS, Prompt, parse_variant
@@ -131,13 +132,47 @@ def test_editing_a_condition_or_its_helper_computes_it_again(old, new, computed,
     assert run(plugin=plugin, condition="dimmed").computed == computed
 
 
-def test_editing_a_module_beside_the_plugin_computes_it_again(run, plugin, monkeypatch):
+@pytest.mark.parametrize(
+    ("use", "helper"),
+    [
+        ("beside.LEVEL", "from further import LEVEL"),
+        ("beside.Level().get()", "import further\nclass Level:\n def get(self): return further.LEVEL"),
+        ("beside.C.level", "import types, further as f\nC = types.SimpleNamespace(level=f.LEVEL)\ndel f"),
+        ("beside.get()", "def get():\n from further import LEVEL\n return LEVEL"),
+        ("beside.A[5000]", "import numpy, further as f\nA = numpy.ones(9999)\nA[5000] = f.LEVEL\ndel f"),
+        (
+            "beside.D().x",
+            "import dataclasses as d, further\n@d.dataclass\nclass D:\n x: float = further.LEVEL",
+        ),
+    ],
+)
+def test_whatever_a_condition_reaches_is_part_of_its_id(use, helper, plugin, monkeypatch):
     monkeypatch.setattr("sys.dont_write_bytecode", True)
-    plugin.write_text(PLUGIN.replace("level * 1.0", "beside.LEVEL") + "import beside")
-    for level in ("0.5", "0.25"):
-        plugin.with_name("beside.py").write_text(f"LEVEL = {level}")
-        assert run(plugin=plugin, condition="dimmed").computed >= 9
-        sys.modules.pop("beside")
+    monkeypatch.setattr("sys.path", list(sys.path))
+    plugin.write_text(PLUGIN.replace("level * 1.0", use) + "import beside")
+    plugin.with_name("beside.py").write_text(helper)
+    ids = []
+    for level in ("0.5", "0.25", "0.5"):
+        plugin.with_name("further.py").write_text(f"LEVEL = {level}")
+        load_plugins([plugin])
+        ids.append(parse_variant("dimmed").entry.id)
+        del sys.modules["beside"], sys.modules["further"]
+    assert ids[0] == ids[2] != ids[1]
+
+
+def test_a_value_changed_in_a_live_session_changes_the_id(plugin):
+    plugin.write_text(PLUGIN.replace("* 1.0", "* K") + "K = 1")
+    load_plugins([plugin])
+    before = parse_variant("dimmed").entry.id
+    CONDITIONS["dimmed"].function.__globals__["K"] = 2
+    assert parse_variant("dimmed").entry.id != before
+
+
+def test_old_code_is_not_stored_under_an_edited_files_id(plugin):
+    load_plugins([plugin])
+    plugin.write_text(PLUGIN.replace("level * 1.0", "level + 1.0 "))
+    with pytest.raises(MirageError, match="changed since it was loaded"):
+        parse_variant("dimmed")
 
 
 @pytest.mark.parametrize(

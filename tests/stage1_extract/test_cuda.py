@@ -1,4 +1,4 @@
-"""Random weights, no network and no polars: `make gpu` runs these."""
+"""Random weights, no network and no polars: `benchmarks/gpu` runs these."""
 
 import pytest
 import torch

@@ -206,7 +206,7 @@ def test_the_cache_holds_no_path_of_this_machine(run, scenes, tmp_path):
         ({"condition": "sid:keep=0.99"}, "would equal clean"),
         ({"condition": "sid:layer=4"}, "layers 0 to 3"),
         ({"condition": "sid:layer=0"}, "layer of 1 or more"),
-        ({"condition": "other-image", "limit_images": 1}, "at least two images"),
+        ({"cache": "scenes/0.png"}, "Cannot write a cache"),
         ({"preset": "paper"}, "mirage, vcd, sid"),
         ({"dtype": "int8"}, "float32"),
         ({"device": "cuda:99"}, "no device"),
@@ -221,3 +221,21 @@ def test_a_mistake_gets_one_message_and_leaves_no_cache(options, message, run, t
     with pytest.raises(MirageError, match=message):
         run(**options)
     assert not (tmp_path / "cache").exists()
+
+
+def test_a_trial_draws_the_same_other_images_as_the_full_run(run, tmp_path):
+    run(condition="other-image", cache="whole")
+    run(condition="other-image", limit_images=1)
+    run(condition="other-image")
+    assert_same_rows(cached_rows(tmp_path / "cache"), cached_rows(tmp_path / "whole"))
+    with pytest.raises(MirageError, match="at least two images"):
+        run(data=write_scenes(tmp_path / "one", images=1), condition="other-image", cache="one")
+
+
+def test_a_pass_that_is_too_large_splits_between_views(run, passes, monkeypatch):
+    monkeypatch.setattr(runner, "MAX_JOBS", 9)
+    run(limit_images=1)
+    assert [{job.variant.entry.name for job in jobs} for jobs in passes] == [
+        {"clean", "sid", "pba"},
+        {"noised", "icd"},
+    ]

@@ -9,6 +9,7 @@ import transformers as tf
 from PIL import Image
 
 from shared.errors import MirageError
+from stage1_extract import extract
 from stage1_extract.conditions.paper import ICD_PREFIXES
 from stage1_extract.models import llava, qwen_vl
 from stage1_extract.models.qwen_vl_tokenizer import QwenTokenizer
@@ -247,3 +248,16 @@ def test_one_changed_weight_is_another_setup(copied):
     torch.save(tensors, copied / "pytorch_model.bin")
     assert resolve_setup(str(copied)).entry.id != before.id
     assert str(copied) not in repr(before)
+
+
+def test_a_fine_tunes_padding_and_kernel_choice_are_ignored(run, checkpoint, scenes, tmp_path):
+    folder = shutil.copytree(checkpoint("llava"), tmp_path / "tuned")
+    tokenizer = tf.LlamaTokenizer.from_pretrained(folder)
+    tokenizer.pad_token = "<unk>"
+    tokenizer("a", padding="max_length", max_length=300)
+    tokenizer.save_pretrained(folder)
+    config = json.loads((folder / "config.json").read_text()) | {"attn_implementation": "flash_attention_2"}
+    (folder / "config.json").write_text(json.dumps(config))
+    extract(folder, scenes, cache=tmp_path / "tuned-cache", dtype="float32", device="cpu")
+    run("llava")
+    assert_same_rows(cached_rows(tmp_path / "tuned-cache"), cached_rows(tmp_path / "cache"))
