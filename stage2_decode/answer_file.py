@@ -13,6 +13,18 @@ from stage2_decode.draws import draw, uniforms
 _WORDS = {metrics.NO: "No", metrics.YES: "Yes", metrics.OTHER: "Other"}
 
 
+def _may_replace(path: Path) -> bool:
+    """Only an earlier --answers file: this one is easily taken for an input, and answers are costly."""
+    try:
+        if not path.is_file():
+            return True
+        with path.open("rb") as file:
+            first = file.readline(2**20)
+    except OSError:
+        return True  # writing it then gives the cause
+    return not first or b'"p_yes": ' in first
+
+
 def write_answers(comparisons: Sequence[Comparison], path: Path) -> None:
     """Under sampling, the answers are the draw of seed 0."""
     results = sum(len(c.runs) * len(c.questions.sources) for c in comparisons)
@@ -20,6 +32,11 @@ def write_answers(comparisons: Sequence[Comparison], path: Path) -> None:
         raise MirageError(
             f"--answers holds one setting on one data, and this asks for {results:,}. "
             "Name one --model, --data, --decoder and --strategy, with one value for each setting."
+        )
+    if not _may_replace(path):
+        raise MirageError(
+            f"--answers writes a file, and {path} holds something else. Give it another name. "
+            "To score answers that you already have, run: decode score FILE --data DATA"
         )
     (comparison,) = comparisons
     p_yes, p_no = comparison.answers(comparison.runs[0])

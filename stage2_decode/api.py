@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from stage2_decode.answer_file import write_answers
 from stage2_decode.output import frame
-from stage2_decode.request import Decoders, Request
+from stage2_decode.request import Decoders, Request, user_path
 from stage2_decode.resolve import resolve
 from stage2_decode.results import Record, records
 
@@ -28,5 +28,5 @@ def decode_records(request: Request, answers: str | Path | None = None) -> list[
     comparisons = resolve(request)
     if answers is not None:
         comparisons = iter(held := list(comparisons))
-        write_answers(held, Path(answers).expanduser())
+        write_answers(held, user_path(answers))
     return [record for comparison in comparisons for record in records(comparison, request.seeds)]

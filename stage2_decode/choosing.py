@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 
 from shared import naming
 from shared.errors import MirageError, log
@@ -11,7 +10,7 @@ from shared.questions.built_in import GROUPS, NAMES, expand
 from shared.questions.rows import Data
 from stage2_decode.loading.data import CachedData
 from stage2_decode.loading.setups import CachedSetup, cache_option
-from stage2_decode.request import Request
+from stage2_decode.request import Request, user_path
 
 
 class NotCached(MirageError):
@@ -36,8 +35,8 @@ def choose_setups(request: Request, setups: Sequence[CachedSetup]) -> list[Cache
     for typed in request.models:
         name = Spec.parse(typed).name
         text = typed
-        if all(entry.name != name for entry in by_entry) and Path(name).expanduser().is_dir():
-            text = typed.replace(name, Path(name).expanduser().resolve().name, 1)
+        if all(entry.name != name for entry in by_entry) and user_path(name).is_dir():
+            text = typed.replace(name, user_path(name).resolve().name, 1)
         entry = naming.pick(text, prompted) or naming.pick(text, list(by_entry))
         if entry is None:
             lack = f"{typed} is not in {request.cache}, which has: {', '.join(s.label for s in setups)}."

@@ -7,6 +7,7 @@ from shared import recipes
 from stage2_decode.loading.data import read_tables
 from stage2_decode.loading.setups import read_setups
 from stage2_decode.output import frame
+from stage2_decode.request import user_path
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,7 +19,7 @@ def info(cache: str | Path = "cache") -> "pl.DataFrame":
     `n` rows are cached, which are `coverage` of the data. `status` is complete, unfinished or outdated, and
     `hidden_states` is whether the whole vocabulary can be rebuilt.
     """
-    return frame(info_records(Path(cache).expanduser()))
+    return frame(info_records(user_path(cache)))
 
 
 def info_records(root: Path) -> list[dict[str, Any]]:

@@ -18,6 +18,9 @@ FOR_READING = ("table", "markdown", "latex")
 _SCORES = ("accuracy", "precision", "recall", "f1", "yes_rate", "other_rate")
 RATES = (*_SCORES, "coverage", *(f"{name}_{of}" for name in _SCORES for of in ("mean", "sd")))
 
+# Values at which a setting has no effect, and which a table therefore leaves out.
+IDLE = [("temperature", 1), ("top_k", 0), ("top_p", 1), ("single_tokens", False)]
+
 Records = Sequence[Mapping[str, Any]]
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
@@ -157,9 +160,8 @@ def _with_settings_joined(record: Mapping[str, Any]) -> dict[str, Any]:
     if "strategy" not in record or "n" not in record or names.index("n") < names.index("strategy"):
         return dict(record)
     start, end = names.index("strategy") + 1, names.index("n")
-    idle = [("temperature", 1), ("top_k", 0), ("top_p", 1), ("single_tokens", False)]
     shown = [
-        (name, value) for name, value in items[start:end] if (name, value) not in idle and value is not None
+        (name, value) for name, value in items[start:end] if (name, value) not in IDLE and value is not None
     ]
     settings = " ".join(f"{name}={_cell(name, value, ())}" for name, value in shown)
     return dict([*items[:start], ("settings", settings), *items[end:]])

@@ -1,5 +1,6 @@
 """What the user asked for, from the command line or from Python, before any cache is opened."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +63,7 @@ class Request:
             raise MirageError("--seeds applies only to sampling. Add --strategy sample, or leave it out.")
         return cls(
             decoders=_split(_several(decoder)),
-            cache=Path(cache).expanduser(),
+            cache=user_path(cache),
             models=_texts(model),
             data=_texts(data),
             conditions=_texts(condition),
@@ -74,6 +75,11 @@ class Request:
             plugins=_texts(plugin),
             settings={name.rstrip("_"): value for name, value in settings.items() if value is not None},
         )
+
+
+def user_path(given: str | Path) -> Path:
+    """With ~ expanded. Path.expanduser would raise on a slip such as ~cache."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111
 
 
 def _several(given: Any) -> tuple[Any, ...]:

@@ -19,8 +19,6 @@ from stage2_decode.runs import Run, condition_label
 from stage2_decode.selection import check_there_is_a_choice, select
 from stage2_decode.settings import check_settings_apply, sweep
 
-__all__ = ["NotCached", "resolve"]
-
 _Plan = tuple[CachedSetup, Questions, tuple[Reading, ...]]
 
 

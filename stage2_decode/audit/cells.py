@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from stage2_decode.output import IDLE
+
 Record = Mapping[str, Any]
 
 INTERVALS = "Changes are in points. Brackets hold unadjusted 95% intervals from resampling images."
 FLIPS = ("no_to_yes", "yes_to_no", "fixed", "broken")
-_IDLE = [("temperature", 1), ("top_k", 0), ("top_p", 1), ("single_tokens", False)]
 
 
 def percent(value: float | None) -> str:
@@ -32,7 +33,7 @@ def settings(record: Record) -> list[str]:
     """The condition, unless it is a default one, and the settings that have an effect."""
     names = list(record)
     own = [(name, record[name]) for name in names[names.index("strategy") + 1 : names.index("n")]]
-    shown = [f"{name}={_typed(value)}" for name, value in own if (name, value) not in _IDLE]
+    shown = [f"{name}={_typed(value)}" for name, value in own if (name, value) not in IDLE]
     condition = record["condition"]
     special = condition != "clean" if record["decoder"] == "plain" else ":" in condition or "@" in condition
     return [condition] * special + shown

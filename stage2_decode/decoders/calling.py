@@ -24,11 +24,13 @@ def call(
         scores = _run(decoder, settings, logits)
     except ReadsAcrossTokens:
         return None
-    if not isinstance(scores, Logits) or np.shape(scores._values) != views[0].log_p.shape:
+    if not isinstance(scores, Logits) or np.ndim(scores._values) != 2:
         if isinstance(scores, Logits | np.ndarray):
-            return None  # perhaps a shape that broadcasts, or is by token id: call_whole judges it
+            return None  # perhaps by token id: call_whole judges it
         raise _not_scores(decoder, type(scores).__name__)
-    return np.asarray(scores._values, np.float64), scores._slope
+    values, shape = np.asarray(scores._values, np.float64), views[0].log_p.shape
+    # Scores made from `yes` and `no` alone may be one column for all the questions.
+    return values if values.shape == shape else np.broadcast_to(values, shape), scores._slope
 
 
 def call_whole(decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View]) -> Floats:
@@ -37,6 +39,8 @@ def call_whole(decoder: Decoder, settings: Mapping[str, Value], views: Sequence[
     scores = _run(decoder, settings, logits)
     if np.shape(scores) != logits[0].shape:
         raise _not_scores(decoder, f"the shape {np.shape(scores)} for logits of the shape {logits[0].shape}")
+    if isinstance(scores, np.ma.MaskedArray):  # a masked array would otherwise give the values under its mask
+        scores = np.where(scores.mask, -np.inf, scores.data)
     return np.asarray(scores, np.float64).T
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,6 +19,9 @@ _TAKEN = """
     allow_partial beta temperature top_k top_p accuracy precision recall f1 yes_rate other_rate mme_score
     gain sampling format shift residual no_to_yes yes_to_no fixed broken p_value verdict sentence
     auroc auroc_change within_auroc within_change apc_gain one_token draw_sd noise_seeds noise_sd
+    gain_low gain_high sampling_low sampling_high format_low format_high shift_low shift_high
+    residual_low residual_high within_change_low within_change_high within_p_value settings
+    accuracy_mean accuracy_sd f1_mean f1_sd yes_rate_mean yes_rate_sd mme_score_mean mme_score_sd
 """
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -62,6 +66,8 @@ def decoder(
 
     def register(function: Function) -> Function:
         name = function.__name__
+        if beta is not None and not (isinstance(beta, int | float) and 0 <= beta <= 1):
+            raise MirageError(f"The beta of the decoder {name} must be from 0 to 1, or None, not {beta!r}.")
         if base != "clean" and beta:
             raise MirageError(
                 f"The constraint is judged on the clean logits. Give {name} no beta or no base."
@@ -86,6 +92,8 @@ def _settings(function: Callable[..., Any], conditions: Sequence[str]) -> dict[s
                 f"Give {parameter.name} in the decoder {name} a number or a text as its default. "
                 "If it is a condition's logits, name that condition in @decoder(contrast=...)."
             )
+        if isinstance(parameter.default, float) and not math.isfinite(parameter.default):
+            raise MirageError(f"Give {parameter.name} in the decoder {name} a finite default, or None.")
         if parameter.name.rstrip("_") in _TAKEN.split():
             hint = " The constraint is applied for you: write @decoder(beta=...)." * (
                 parameter.name == "beta"

@@ -54,6 +54,7 @@ class Engine:
 
     def sweep(self, jobs: Sequence[Job], betas: Floats) -> Iterator[Piece]:
         """Every job under every one of the falling `betas`."""
+        self._check_repeats(jobs[-1].settings)
         unproved: Unproved = {}
         yield from self._constrained(jobs, betas, unproved)
         depth = self.conditions[0].depth
@@ -87,6 +88,16 @@ class Engine:
     def _probe(self) -> OpenBlock:
         """One question, on which to see what kind of function the decoder is."""
         return next(open_blocks(self.conditions, np.arange(1), 1))
+
+    def _check_repeats(self, settings: Mapping[str, Value]) -> None:
+        """A number drawn in the function would differ between blocks, and between an audit's terms."""
+        views = top_block(self.conditions, np.arange(1), self.conditions[0].depth).views
+        first, second = (call(self.decoder, settings, views) for _ in range(2))
+        if first and second and not np.array_equal(first[0], second[0], equal_nan=True):
+            raise MirageError(
+                f"The decoder {self.decoder.name} gives other scores each time. It must not be random: "
+                "put randomness in a condition, or use --strategy sample."
+            )
 
     def _has_slope(self, job: Job) -> bool:
         result = call(self.decoder, job.settings, self._probe.views)

@@ -119,3 +119,20 @@ def test_amber_takes_no_as_the_positive_class_when_selecting_too(tmp_path):
         0,
         1,
     )
+
+
+def test_answers_replaces_only_a_file_of_its_own(tmp_path):
+    write_cache(tmp_path, questions_for([1, 0]), {"clean": logits_for([1, -1])})
+    theirs, line = tmp_path / "theirs.jsonl", '{"question_id": 1, "text": "Yes"}\n'
+    theirs.write_text(line)
+    with pytest.raises(MirageError, match="decode score FILE"):
+        decode("plain", cache=tmp_path, answers=theirs)
+    assert theirs.read_text() == line
+    for bias in (0, 5):
+        decode("bias", bias=bias, cache=tmp_path, answers=tmp_path / "ours.jsonl")
+    assert (tmp_path / "ours.jsonl").read_text().count('"text": "Yes"') == 2
+
+
+def test_a_tilde_that_names_no_user_is_an_ordinary_path():
+    with pytest.raises(MirageError, match="no cached logits in ~no-such-user"):
+        decode(cache="~no-such-user/cache")

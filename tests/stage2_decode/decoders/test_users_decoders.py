@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stage2_decode import MirageError, decode, decoder
+from stage2_decode import MirageError, audit, decode, decoder
 from tests.caches import questions_for, write_cache
 from tests.slow_decoding import NOES, YESES, compare, random_logits, slow_answers, softmax
 
@@ -196,3 +196,43 @@ from stage2_decode import audit
 assert audit is function
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_masked_token_is_never_chosen(cache):
+    @decoder()
+    def only_yes(clean):
+        return np.ma.masked_array(clean, np.broadcast_to(~clean.yes, clean.shape))
+
+    assert decode(only_yes, cache=cache, strategy="greedy,sample")["yes_rate"].to_list() == [1, 1]
+
+
+def test_scores_made_from_the_masks_alone_can_be_audited(cache):
+    @decoder()
+    def always_yes(clean):
+        return np.where(clean.yes, 0, -np.inf)
+
+    assert audit(always_yes, cache=cache).select("accuracy", "auroc").row(0) == (0.5, 0.5)
+
+
+def test_a_decoder_that_draws_a_number_is_refused(cache):
+    random = np.random.default_rng(0)
+
+    @decoder(beta=0.1)
+    def jittered(clean):
+        return clean + random.normal() * clean.yes
+
+    with pytest.raises(MirageError, match="must not be random"):
+        decode(jittered, cache=cache)
+
+
+@pytest.mark.parametrize(
+    ("beta", "function", "message"),
+    [
+        (5, lambda clean: clean, "beta of the decoder <lambda> must be from 0 to 1"),
+        (0, lambda clean, cap=np.inf: clean, "Give cap in the decoder <lambda> a finite default"),
+        (0, lambda clean, gain_low=1: clean, "The name gain_low is taken"),
+    ],
+)
+def test_a_default_that_no_result_could_hold_is_refused_where_it_is_written(beta, function, message):
+    with pytest.raises(MirageError, match=message):
+        decoder(beta=beta)(function)
