@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from shared.errors import MirageError
+from shared.errors import MirageError, log
 from shared.questions import amber
-from shared.questions.benchmarks import MME_SUBTASKS
+from shared.questions.benchmarks import MME_SUBTASKS, benchmark_of
 from shared.questions.built_in import SPLITS
 from shared.questions.formats import read_records
 from shared.questions.images import Images
@@ -30,12 +30,14 @@ def read_data(name: str, path: Path, annotations: Path | None = None) -> list[Da
     questions = _mark_mme(_questions(rows))
     if not questions:
         raise MirageError(f"{path} has no yes/no questions. For AMBER, name query_discriminative.json.")
+    if benchmark_of(question.category for question in questions) == "mme" and (odd := _unpaired(questions)):
+        log.warning(f"{path}: MME asks two questions of an image, and {excerpt(odd[0])} lacks one.")
     folder = path if path.is_dir() else path.parent
     return [Data(name + suffix, part, folder) for suffix, part in _by_split(path, questions).items()]
 
 
 def as_label(text: str) -> str | None:
-    return _LABELS.get(text.strip().rstrip(".").lower())
+    return _LABELS.get(text.strip().removesuffix(".0").rstrip(".").lower())  # data frames write 1 as 1.0
 
 
 def _columns(first: Record) -> tuple[str, str]:
@@ -77,11 +79,17 @@ def _questions(records: Iterator[Record]) -> list[Question]:
     return questions
 
 
+def _unpaired(questions: list[Question]) -> list[str]:
+    """The images with an odd number of questions in some category."""
+    counts = Counter((row.category, row.image) for row in questions)
+    return [image for (_, image), count in counts.items() if count % 2]
+
+
 def _mark_mme(questions: list[Question]) -> list[Question]:
     """lmms-lab's and VLMEvalKit's copies of MME give the bare subtask as the category."""
     if not all((question.category or "").lower() in MME_SUBTASKS for question in questions):
         return questions
-    if any(count % 2 for count in Counter((row.category, row.image) for row in questions).values()):
+    if _unpaired(questions):
         return questions
     if not any("yes or no" in question.text.lower() for question in questions):
         return questions

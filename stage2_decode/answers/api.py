@@ -12,6 +12,7 @@ from stage2_decode.answers.joining import Answered, join_answers
 from stage2_decode.answers.official import official_scores, rates
 from stage2_decode.answers.reading import read_answers
 from stage2_decode.output import frame
+from stage2_decode.request import user_path
 
 if TYPE_CHECKING:
     import polars as pl
@@ -31,9 +32,9 @@ def score(
 def score_records(
     answers: str | Path, data: str | Path | Sequence[str | Path] | None, rule: str
 ) -> list[dict[str, Any]]:
-    file = Path(answers)
+    file = user_path(answers)
     specs = [str(spec) for spec in ([data] if isinstance(data, str | Path) else data or [])]
-    if not specs or any(Path(spec).resolve() == file.resolve() for spec in specs):
+    if not specs or any(user_path(spec).resolve() == file.resolve() for spec in specs):
         if not read_answers(file).has_labels:
             raise MirageError(
                 f"{file} does not hold both responses and labels. Name its question file with --data."

@@ -12,7 +12,10 @@ from shared.questions.rows import Data, Question
 from stage2_decode.answers.keys import keys
 from stage2_decode.answers.matching import Match, matches
 from stage2_decode.answers.reading import Answer, AnswerFile, read_answers
-from stage2_decode.answers.rules import Reading, find_rule
+from stage2_decode.answers.rules import Reading, Rule, find_rule, strict
+from stage2_decode.request import user_path
+
+_MANY = 0.25  # of the rows. RePOPE corrects fewer labels than this, and a wrong join about half.
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,16 @@ class Answered:
 
 def join_answers(file: str | Path, data: Sequence[Data], rule: str = "strict") -> list[Answered]:
     """Each data with the file's answers to its questions, read by `rule`."""
-    read, source = find_rule(rule), read_answers(Path(file))
+    read, source = find_rule(rule), read_answers(user_path(file))
     found = _match_all(source, data)
     _check_questions(source, data, found)
     joined = []
     for one in data:
         pairs = found[one.name].pairs if one.name in found else {}
+        if one.name in found and found[one.name].by == "unchecked id":
+            _check_labels(source.path, one, pairs)
         _warn(source.path, one, found.get(one.name))
+        _warn_of_unclear(source.path, one, pairs, read)
         readings = [
             read(pairs[row].response, question) if row in pairs else None
             for row, question in enumerate(one.questions)
@@ -107,6 +113,31 @@ def _check_questions(source: AnswerFile, data: Sequence[Data], found: dict[str, 
         log.warning(
             f"{source.path}: every `answer` equals its label. If that column holds the labels, "
             "put the model's responses in one named `response`."
+        )
+
+
+def _check_labels(file: Path, data: Data, pairs: dict[int, Answer]) -> None:
+    """With no question texts, the file's own labels are the only check on its ids."""
+    wrong = [answer for row, answer in pairs.items() if answer.label not in (None, data.questions[row].label)]
+    if len(wrong) > _MANY * len(pairs):
+        raise MirageError(
+            f"{file}, {wrong[0].place}: joined by id, its label is not that of {data.name}, as in "
+            f"{len(wrong):,} of {len(pairs):,} rows. Give --data the question file that was answered."
+        )
+
+
+def _warn_of_unclear(file: Path, data: Data, pairs: dict[int, Answer], read: Rule) -> None:
+    """The lenient rules turn anything into yes or no, a wrong column or a stray `<|im_end|>` included."""
+    unclear = []
+    for row, answer in pairs.items():
+        plainly = strict(answer.response, data.questions[row])
+        if plainly == "other" or plainly != read(answer.response, data.questions[row]):
+            unclear.append((answer, read(answer.response, data.questions[row])))
+    if len(unclear) > _MANY * len(pairs):
+        answer, reading = unclear[0]
+        log.warning(
+            f"{file}: {len(unclear):,} of {len(pairs):,} responses are not read as a plain yes or no. "
+            f"In {answer.place}, {excerpt(answer.response)} counts as {reading}. Check the column and --rule."
         )
 
 

@@ -10,13 +10,23 @@ from shared.questions.rows import Question
 Reading = Literal["yes", "no", "other"]
 Rule = Callable[[str, Question], Reading]
 
-_LEAD_IN = re.compile(r"^\W*((assistant|answer|a)\W*:|the answer is)?\W*")
+_LEAD_IN = re.compile(r"^(\s*<s>)?\W*((assistant|answer|a)\W*:|the answer is)?\W*")
+_TURN = re.compile(r"\bassistant\b|\[/inst\]")
 _OBJECT = re.compile(r"is there an? ([\w ]{1,60}) in (the|this) iman?ge\?")
 
 
 def strict(response: str, question: Question) -> Reading:
     """The first sentence opens with yes or no and lacks the other, or it just restates the question."""
-    sentence = re.split(r"[.!\n]", _LEAD_IN.sub("", response.lower()), maxsplit=1)[0]
+    reading = _first_sentence(response.lower(), question)
+    # Decoding all that `generate` returns gives the prompt too. The reply starts at the model's turn.
+    _, echo, rest = response.lower().partition(question.text.lower().strip())
+    if reading == "other" and echo and (turn := _TURN.search(rest)):
+        return _first_sentence(rest[turn.end() :], question)
+    return reading
+
+
+def _first_sentence(response: str, question: Question) -> Reading:
+    sentence = re.split(r"[.!\n]", _LEAD_IN.sub("", response), maxsplit=1)[0]
     words = re.findall(r"\w+", sentence)
     if words[:1] == ["yes"] and "no" not in words:
         return "yes"
