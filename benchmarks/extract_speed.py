@@ -18,7 +18,7 @@ from PIL import Image
 from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.llava_shape import LAYERS, LlavaShape, llava_setup
-from benchmarks.matrix_work import MatrixWork, clock, matrix_rate
+from benchmarks.matrix_work import MatrixWork, clock, matrix_rates
 from shared.cache.store import Cache
 from shared.questions.rows import Data, Question
 from shared.questions.sources import load_data
@@ -87,10 +87,10 @@ def careful_script(setup, model, subjects, kept):
     return logits
 
 
-def ours(setup, model, subjects, store, remember):
+def ours(setup, model, subjects, store, remember, lanes=None):
     """(c) What `extract` does from image files to cache files, after loading and its start-up check."""
-    runner = Runner(model, True, {})
-    runner.checked.update(VARIANTS)
+    runner = Runner(model, True, set(), {})
+    runner.lanes = lanes or runner.lanes
     work = [(subject, [(question, VARIANTS) for question in subject.questions]) for subject in subjects]
     found, kept = {}, {}
 
@@ -169,7 +169,9 @@ def main(name, data, images, device, gpu_gigabytes):
             total = torch.cuda.get_device_properties(place).total_memory
             torch.cuda.set_per_process_memory_fraction(min(1.0, gpu_gigabytes * 1e9 / total))
         ours(setup, model, warm_up, store, ())
+        before = matrix_rates(model.dtype, place)
         (packed, kept), c = timed(ours, subjects, store, {subject.picture.hash for subject in compared})
+        after = matrix_rates(model.dtype, place)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1e3
         if on_gpu:
             peak = torch.cuda.max_memory_reserved()
@@ -179,8 +181,12 @@ def main(name, data, images, device, gpu_gigabytes):
         careful_script(setup, model, compared if on_gpu else warm_up, kept)
         batched, b = timed(careful_script, compared, kept)
         with MatrixWork() as work:
-            ours(setup, model, subjects, store, ())
-        rates = {dtype: matrix_rate(dtype, place) for dtype in work.operations}
+            ours(setup, model, subjects, store, (), lanes=1)  # it counts on this thread alone
+        best = max(before[1], after[1])
+        rates = {
+            torch.float32: matrix_rates(torch.float32, place)[0],
+            model.dtype: (before[0] + after[0]) / 2,
+        }
         d = sum(operations / rates[dtype] for dtype, operations in work.operations.items())
         a *= rows / len(some)
         b *= pairs / sum(len(subject.questions) for subject in compared)
@@ -193,7 +199,9 @@ def main(name, data, images, device, gpu_gigabytes):
         print(f"  b. a careful script  {b / n:8.3f}   {b / c:5.2f} times ours (on {len(compared)} images)")
         print(f"  c. ours              {c / n:8.3f}   peak memory {peak / 1e9:.1f} GB")
         print(f"  d. the floor         {d / n:8.3f}   ours has {d / c:.0%} of its speed", end="")
-        print(f" ({rates[model.dtype] / 1e12:.2f} TFLOP/s)")
+        print(
+            f" (at {rates[model.dtype] / 1e12:.2f} TFLOP/s sustained; the best product had {best / 1e12:.2f})"
+        )
         print(f"All of POPE at this rate: {c / pairs * POPE_PAIRS / 60:.1f} minutes")
         if layers and layers < LAYERS:
             over_a, over_b, whole = counted_at_full_depth(subjects, rows / n)

@@ -1,5 +1,6 @@
-"""The floor: the matrix operations that some code asks for, over the device's best matrix rate."""
+"""The floor: the matrix operations that some code asks for, over the device's matrix rate."""
 
+import statistics
 import time
 from collections import Counter
 
@@ -35,13 +36,14 @@ def clock(device):
     return time.perf_counter()
 
 
-def matrix_rate(dtype, device):
-    """Operations a second: the best of several large products."""
+def matrix_rates(dtype, device, seconds=3):
+    """Operations a second in large products: sustained over some seconds, and in the fastest one."""
     side = 2048 if device.type == "cpu" else 8192
     left, right = torch.randn(2, side, side, dtype=dtype, device=device)
-    seconds = []
-    for _ in range(10):
+    functional.linear(left, right)
+    times = []
+    while sum(times) < seconds:
         start = clock(device)
         functional.linear(left, right)
-        seconds.append(clock(device) - start)
-    return 2 * side**3 / min(seconds)
+        times.append(clock(device) - start)
+    return 2 * side**3 / statistics.mean(times), 2 * side**3 / min(times)

@@ -1,6 +1,7 @@
 """`extract`: compute the rows that a cache lacks."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -89,14 +90,14 @@ def extract(
     run = _Run(setup, root, store, inventory, selection, share, variants, insisted=bool(condition))
     if store.is_whole() and not store.facts()["packed"]:
         run.do_without_packing()
-    if run.count_missing() or not store.is_whole():
+    if run.missing() or not store.is_whole():
         _require_writable(root.path)
         with exact_inference():
             run.compute()
     else:
         run.record_request()
     rows = sum(len(subject.questions) for subject in selection.subjects[share]) * len(run.variants)
-    return Extraction(setup.entry.label, run.count_missing(), rows - run.count_missing())
+    return Extraction(setup.entry.label, run.missing().total(), rows - run.missing().total())
 
 
 @dataclass
@@ -110,9 +111,9 @@ class _Run:
     variants: list[Variant]
     insisted: bool  # the user named the conditions
 
-    def count_missing(self) -> int:
+    def missing(self) -> Counter[Variant]:
         work = self.inventory.missing(self.selection.subjects[self.share], self.variants)
-        return sum(len(variants) for _, wanted in work for _, variants in wanted)
+        return Counter(variant for _, wanted in work for _, variants in wanted for variant in variants)
 
     def do_without_packing(self) -> None:
         servable = [variant for variant in self.variants if variant.condition.changes != "image_tokens"]
@@ -137,10 +138,11 @@ class _Run:
             log.warning("This model cannot be packed (%s), so each question takes a whole pass.", reason)
             self.do_without_packing()
         blind = self.inventory.blind_states(self.variants)
-        runner = Runner(model, not reason, {k: v.to(model.head.weight) for k, v in blind.items()})
+        blind = {prompt: state.to(model.head.weight) for prompt, state in blind.items()}
+        runner = Runner(model, not reason, set(self.missing()), blind)
         work = self.inventory.missing(self.selection.subjects[self.share], self.variants)
-        with progress(self.count_missing(), "rows") as advance:
-            passes = runner.run(prepare(setup, model, work))
+        passes = runner.run(prepare(setup, model, work))
+        with progress(self.missing().total(), "rows") as advance, closing(passes):
             first = next(passes, None)  # a run that fails its start-up check leaves no trace in the cache
             facts = {"family": model.family, "packed": not reason}
             facts["checkpoint"] = setup.checkpoint.source if setup.checkpoint.commit else setup.entry.name

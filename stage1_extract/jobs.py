@@ -1,10 +1,9 @@
 """From an image, a question and a variant to what the model is given."""
 
 import threading
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from PIL.Image import Image
 
 from shared.errors import MirageError
+from stage1_extract.ahead import ahead
 from stage1_extract.conditions.paper import Pruning
 from stage1_extract.conditions.registry import Prompt, Variant
 from stage1_extract.models.base import Model, Tokens, View
@@ -120,14 +120,11 @@ class Preparer:
 
 def prepare(setup: Setup, model: Model, work: Iterable[tuple[Subject, Wanted]]) -> Iterator[list[Job]]:
     """Groups of jobs in order, made a little ahead on other threads, so that the device never waits."""
-    threads = 1 if model.device.type == "cpu" else 4
-    ahead: deque[Future[list[Job]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+
+    def tasks() -> Iterator[Callable[[], list[Job]]]:
         for subject, wanted in work:
             preparer = Preparer(setup, model, subject)
             for start in range(0, len(wanted), _GROUP):
-                ahead.append(pool.submit(preparer.jobs, wanted[start : start + _GROUP]))
-                if len(ahead) > 2 * threads:
-                    yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+                yield partial(preparer.jobs, wanted[start : start + _GROUP])
+
+    return ahead(tasks(), 1 if model.device.type == "cpu" else 4)

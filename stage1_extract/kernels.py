@@ -4,7 +4,7 @@ There, torch's fused attention and its tanh GELU pass over the bfloat16 matrix i
 as all of a small vision tower's linear layers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,24 +39,26 @@ def fused(query: Tensor, key: Tensor, value: Tensor, scale: float, **masking: An
 
 def by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """As transformers' eager attention does it. `query` is [key head, group, token, size]."""
-    heads, groups, length, _ = query.shape
-    query, key, value = query.flatten(1, 2).contiguous() * scale, key.contiguous(), value.contiguous()
+    heads, groups, length, size = query.shape
+    query = torch.mul(query, scale, out=query.new_empty(query.shape)).flatten(1, 2)
+    output = query.new_empty(length, heads, groups, size)  # laid out as the next linear layer wants it
     step = max(1, _SCORES // (groups * length * key.shape[1]))
-    outputs = []
     for start in range(0, heads, step):
         some = slice(start, start + step)
-        scores = torch.matmul(query[some], key[some].mT)
+        scores = torch.matmul(query[some], key[some].contiguous().mT)
         if mask is not None:
             scores.view(-1, *mask.shape).add_(mask)
-        outputs.append(torch.matmul(scores.softmax(-1), value[some]))
-    return torch.cat(outputs).view(heads * groups, length, -1)
+        attended = torch.matmul(scores.softmax(-1), value[some].contiguous())
+        output[:, some] = attended.view(-1, groups, length, size).permute(2, 0, 1, 3)
+    return output.flatten(1, 2).transpose(0, 1)
 
 
 def _unmasked_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, scaling: float, **options: Any
 ) -> tuple[Tensor, None]:
-    images = zip(query, key, value, strict=True)
-    return torch.stack([attend(*states, None, scaling).transpose(0, 1) for states in images]), None
+    """A batch of images is so many more heads."""
+    attended = attend(query.flatten(0, 1), key.flatten(0, 1), value.flatten(0, 1), None, scaling)
+    return attended.view(query.shape).transpose(1, 2), None
 
 
 AttentionInterface.register("mirage_unmasked", _unmasked_attention)
@@ -71,15 +73,22 @@ def attention_set_to(name: str, config: Any) -> Iterator[None]:
         config._attn_implementation = before
 
 
-class FusedMlp(nn.Module):
-    """Linear, tanh GELU, linear, with the GELU done inside the first product."""
+def prepared_linear(linear: nn.Linear, gelu: bool = False) -> Callable[[Tensor], Any]:
+    """A linear layer whose weight is laid out for oneDNN once, perhaps with the tanh GELU that follows it."""
+    weight, after = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 1024), "gelu" if gelu else "none"
+    return lambda hidden: torch.ops.mkldnn._linear_pointwise(
+        hidden, weight, linear.bias, after, [], "tanh" * gelu
+    )
 
-    def __init__(self, first: nn.Linear, second: nn.Linear) -> None:
-        super().__init__()
-        self.first, self.second = first, second
 
-    def forward(self, hidden: Tensor) -> Any:
-        first = self.first
-        return self.second(
-            torch.ops.mkldnn._linear_pointwise(hidden, first.weight, first.bias, "gelu", [], "tanh")
-        )
+@contextmanager
+def rerouted(routes: Mapping[nn.Module, Callable[[Tensor], Any]]) -> Iterator[None]:
+    """Let each module's work take its route, for a while: the start-up check needs the library's own."""
+    new = [module for module in routes if "forward" not in vars(module)]
+    for module in new:
+        vars(module)["forward"] = routes[module]
+    try:
+        yield
+    finally:
+        for module in new:
+            del vars(module)["forward"]

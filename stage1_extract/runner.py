@@ -1,23 +1,28 @@
 """Jobs into passes of bounded size, and passes into hidden states."""
 
 import gc
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from shared.errors import MirageError, log
+from stage1_extract.ahead import ahead
 from stage1_extract.check import check_definition, check_job
 from stage1_extract.conditions.registry import Variant
 from stage1_extract.devices import out_of_memory
 from stage1_extract.jobs import Job
 from stage1_extract.models.base import Model
-from stage1_extract.packing.forward import packed_pass
+from stage1_extract.packing.forward import packed_pass, packing
 from stage1_extract.plain import plain_pass
 
 # Tokens in a pass. A GPU needs many to be busy; a CPU does best while they fit in its caches.
 BUDGET = {"cpu": 2048, "mps": 4096, "cuda": 12288}
 MAX_JOBS = 256  # each has a whole vocabulary of logits on its way out
+
+Pass = tuple[Sequence[Job], Tensor, Tensor]  # jobs, hidden states, logits
+Batch = tuple[list[Job], list[Job]]  # jobs to compute, and jobs with no image whose prompt has come before
 
 
 def _opening(job: Job) -> Hashable:
@@ -47,25 +52,62 @@ def size(jobs: Sequence[Job]) -> int:
 
 
 class Runner:
-    def __init__(self, model: Model, packed: bool, blind: dict[str, Tensor]) -> None:
+    def __init__(self, model: Model, packed: bool, unchecked: set[Variant], blind: dict[str, Tensor]) -> None:
         self.model, self.packed = model, packed
+        self.unchecked = unchecked  # variants that have yet to pass the start-up check
         self.blind = blind  # the hidden state of each prompt that has no image, so that it is computed once
+        self.claimed = set(blind)
         self.target = BUDGET[model.device.type]
         self.limit = 2 * max(self.target, 4096)  # one image may go over: splitting it can repeat work
-        self.checked: set[Variant] = set()
+        # Two passes at once, each on half of the cores, wait for each other less than one pass's threads do.
+        even = torch.get_num_threads() % 2 == 0
+        self.lanes = 2 if packed and model.known_to_pack and model.is_small_on_cpu and even else 1
 
-    def run(self, groups: Iterable[Sequence[Job]]) -> Iterator[tuple[Sequence[Job], Tensor, Tensor]]:
-        """Each pass's jobs, in order, with their hidden states and logits."""
-        held: list[Job] = []
+    def run(self, groups: Iterable[Sequence[Job]]) -> Generator[Pass, None, None]:
+        """Each pass's jobs, with their hidden states and logits. A clean row comes before its variants."""
+        for passes, repeats in self._done(self._batches(groups)):
+            for jobs, hidden, logits in passes:
+                self.blind.update(
+                    {j.tokens.text: hidden[i].clone() for i, j in enumerate(jobs) if not j.view}
+                )
+                yield jobs, hidden, logits
+            if repeats:
+                hidden = torch.stack([self.blind[job.tokens.text] for job in repeats])
+                yield repeats, hidden, self.model.head(hidden)
+
+    def _batches(self, groups: Iterable[Sequence[Job]]) -> Iterator[Batch]:
+        jobs: list[Job] = []
+        repeats: list[Job] = []
         for group in groups:
-            if held and (size([*held, *group]) > self.target or len(held) + len(group) > MAX_JOBS):
-                yield from self._fitted(held)
-                held = []
-            held += group
-        if held:
-            yield from self._fitted(held)
+            if size([*jobs, *group]) > self.target or len(jobs) + len(repeats) + len(group) > MAX_JOBS:
+                yield jobs, repeats
+                jobs, repeats = [], []
+            for job in group:
+                (repeats if not job.view and job.tokens.text in self.claimed else jobs).append(job)
+                self.claimed.update(() if job.view else [job.tokens.text])
+        yield jobs, repeats
 
-    def _fitted(self, jobs: Sequence[Job]) -> Iterator[tuple[Sequence[Job], Tensor, Tensor]]:
+    def _done(self, batches: Iterator[Batch]) -> Iterator[tuple[Iterable[Pass], list[Job]]]:
+        while (self.unchecked or self.lanes == 1) and (batch := next(batches, None)):
+            yield self._fitted(batch[0]), batch[1]
+        if self.unchecked or self.lanes == 1:
+            return
+
+        @torch.inference_mode()
+        def lane(jobs: list[Job], repeats: list[Job]) -> tuple[list[Pass], list[Job]]:
+            return list(self._fitted(jobs)), repeats
+
+        threads = torch.get_num_threads()
+        torch.set_num_threads(threads // self.lanes)
+        try:
+            with packing(self.model):
+                yield from ahead((partial(lane, *batch) for batch in batches), self.lanes)
+        finally:
+            torch.set_num_threads(threads)
+
+    def _fitted(self, jobs: Sequence[Job]) -> Iterator[Pass]:
+        if not jobs:
+            return
         if len(jobs) == 1 or (self.packed and size(jobs) <= self.limit and len(jobs) <= MAX_JOBS):
             try:
                 hidden = self._hidden(jobs)
@@ -93,13 +135,7 @@ class Runner:
         torch.cuda.empty_cache()
 
     def _hidden(self, jobs: Sequence[Job]) -> Tensor:
-        new = [job for job in jobs if job.view or job.tokens.text not in self.blind]
-        states = dict(zip(new, self._compute(new) if new else (), strict=True))
-        self.blind.update({job.tokens.text: states[job].clone() for job in new if not job.view})
-        return torch.stack([states[job] if job.view else self.blind[job.tokens.text] for job in jobs])
-
-    def _compute(self, jobs: Sequence[Job]) -> Tensor:
-        unchecked = {job.variant: index for index, job in enumerate(jobs) if job.variant not in self.checked}
+        unchecked = {job.variant: index for index, job in enumerate(jobs) if job.variant in self.unchecked}
         if self.packed:
             result = packed_pass(self.model, jobs)
             hidden = result.hidden
@@ -110,5 +146,5 @@ class Runner:
             hidden = plain.hidden[None]
             if unchecked:
                 check_definition(self.model, jobs[0], plain)
-        self.checked.update(unchecked)
+        self.unchecked -= unchecked.keys()
         return hidden.to(self.model.head.weight.device)

@@ -1,20 +1,23 @@
 """What a model family must provide: a prompt's tokens, an image's pixels and features, and a decoder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from shared.errors import MirageError
 from shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
 from stage1_extract.devices import no_room, placement, send
+from stage1_extract.kernels import prefers_plain_products, prepared_linear, rerouted
 from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.head import Head
 
@@ -88,6 +91,23 @@ class Model(ABC):
     def confirm(self, prompt: Prompt, view: View | None) -> bool:
         """Whether a slower and more direct way gives the same ids, where the family has two."""
         return True
+
+    @cached_property
+    def is_small_on_cpu(self) -> bool:
+        """Then memory is to spare, and a pass has more small operations than threads can share well."""
+        return self.device.type == "cpu" and self.network.num_parameters() < 10**9
+
+    @cached_property
+    def routes(self) -> dict[nn.Module, Callable[[Tensor], Any]]:
+        """Faster ways to do some modules' work. They take a second copy of the weights."""
+        if not (self.is_small_on_cpu and prefers_plain_products(self.head.weight)):
+            return {}
+        modules = self.network.base_model.modules()
+        return {module: prepared_linear(module) for module in modules if type(module) is nn.Linear}
+
+    def tuned(self) -> AbstractContextManager[object]:
+        """Holds while passes are packed. Inside it, entering it again changes nothing, so threads may."""
+        return rerouted(self.routes)
 
     def positions(self, tokens: Tokens, view: View | None) -> Ids:
         """Position ids: [token], or [axis, token]."""

@@ -1,5 +1,6 @@
 """Any transformers image-text model with a chat template, through its own processor."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -20,6 +21,7 @@ from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.head import Head
 
 _PROBE = Prompt("", "Is there a cat?", "")
+_HOOKING = threading.Lock()  # a hook fires for every thread
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,8 @@ class Chat(Model):
         return np.array_equal(direct.numpy(), tokens.ids)
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
-        return [self._features(view) for view in views]
+        with _HOOKING:
+            return [self._features(view) for view in views]
 
     def _features(self, view: View) -> Tensor:
         """Let the network prepare a prompt in its own way, and take what it hands to its decoder."""

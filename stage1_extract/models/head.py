@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_BLOCK = 2**22  # numbers widened at a time, so that no float32 copy of the head is ever whole
+# Numbers widened at a time, so that no float32 copy of the head is ever whole. A CPU's stay in its cache.
+_BLOCK, _CPU_BLOCK = 2**24, 2**18
 
 
 def stored(tensor: Tensor) -> NDArray[Any]:
@@ -29,7 +30,7 @@ class Head:
 
     def __call__(self, hidden: Tensor) -> Tensor:
         hidden = hidden.to(self.weight.device, torch.float32)
-        blocks = torch.split(self.weight, _BLOCK // self.weight.shape[1])
+        blocks = torch.split(self.weight, (_CPU_BLOCK if hidden.is_cpu else _BLOCK) // self.weight.shape[1])
         logits = torch.cat([hidden @ block.float().T for block in blocks], dim=-1)
         if self.bias is not None:
             logits += self.bias.float()

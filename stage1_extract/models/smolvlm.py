@@ -1,13 +1,14 @@
 """SmolVLM, and the Idefics3 models whose class it uses."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from shared.naming import Value
-from stage1_extract.kernels import FusedMlp, attention_set_to, prefers_plain_products
+from stage1_extract.kernels import attention_set_to, prepared_linear
 from stage1_extract.models.base import View
 from stage1_extract.models.chat import Chat
 from stage1_extract.models.checkpoint import Checkpoint
@@ -29,13 +30,21 @@ class SmolVLM(Chat):
         return processor
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
-        tower = self.network.model.vision_model
-        usual = tower.config.hidden_act == "gelu_pytorch_tanh"
-        unpadded = all(view.inputs["pixel_attention_mask"].all() for view in views)
-        if not (usual and unpadded and prefers_plain_products(self.head.weight)):
-            return super().encode(views)
-        with attention_set_to("mirage_unmasked", tower.config), ExitStack() as swaps:
-            for layer in tower.encoder.layers:  # for now only: the start-up check needs the library's own
-                swaps.callback(setattr, layer, "mlp", layer.mlp)
-                layer.mlp = FusedMlp(layer.mlp.fc1, layer.mlp.fc2)
-            return super().encode(views)
+        """The processor stretches every tile to a full square, so there is no padding to mask."""
+        inner = self.network.model
+        tiles = (inner.vision_model(self.load(view.inputs["pixel_values"][0])) for view in views)
+        return [inner.connector(each.last_hidden_state).flatten(0, 1) for each in tiles]
+
+    @cached_property
+    def routes(self) -> dict[nn.Module, Callable[[Tensor], Any]]:
+        routes, tower = super().routes, self.network.model.vision_model
+        if routes and tower.config.hidden_act == "gelu_pytorch_tanh":
+            for layer in tower.encoder.layers:
+                routes[layer.mlp.fc1] = prepared_linear(layer.mlp.fc1, gelu=True)
+                routes[layer.mlp.activation_fn] = lambda done: done
+        return routes
+
+    @contextmanager
+    def tuned(self) -> Iterator[None]:
+        with super().tuned(), attention_set_to("mirage_unmasked", self.network.model.vision_model.config):
+            yield

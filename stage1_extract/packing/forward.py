@@ -1,7 +1,7 @@
 """One packed pass through the language model. It never waits for the device."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,19 @@ class Packed:
     kept: dict[int, Tensor]  # for each job pruned by attention, the image tokens that it kept
 
 
+@contextmanager
+def packing(model: Model) -> Iterator[None]:
+    """Set the model up for packed passes. Inside this, several threads may run them at once."""
+    with model.tuned(), attention_set_to("mirage_tree", model.decoder.config), sdpa_kernel(_KERNELS):
+        yield
+
+
 def packed_pass(model: Model, jobs: Sequence[Job]) -> Packed:
+    with packing(model):
+        return _forward(model, jobs)
+
+
+def _forward(model: Model, jobs: Sequence[Job]) -> Packed:
     decoder = model.decoder
     views = list(dict.fromkeys(job.view for job in jobs if job.view))
     _encode(model, [view for view in views if view.features is None])
@@ -37,29 +49,28 @@ def packed_pass(model: Model, jobs: Sequence[Job]) -> Packed:
     plan, rotary = Plan(tree), _rotary(decoder, hidden, positions)
     kept: dict[int, Tensor] = {}
 
-    with attention_set_to("mirage_tree", decoder.config), sdpa_kernel(_KERNELS):
-        for depth, layer in enumerate(decoder.layers):
-            if cut := [index for index, job in enumerate(jobs) if job.pruning and job.pruning.layer == depth]:
-                tree, sources = _prune(plan, jobs, cut, kept, hidden)
-                hidden, positions = hidden[:, sources], positions[..., sources.to(positions.device)]
-                plan, rotary = Plan(tree), _rotary(decoder, hidden, positions)
-            if depth == len(decoder.layers) - 1:
-                break
-            plan.watched = [
-                index
-                for index, job in enumerate(jobs)
-                if job.pruning and job.pruning.kept is None and job.pruning.layer == depth + 1
-            ]
-            hidden = layer(hidden, attention_mask=plan, position_embeddings=rotary)
+    for depth, layer in enumerate(decoder.layers):
+        if cut := [index for index, job in enumerate(jobs) if job.pruning and job.pruning.layer == depth]:
+            tree, sources = _prune(plan, jobs, cut, kept, hidden)
+            hidden, positions = hidden[:, sources], positions[..., sources.to(positions.device)]
+            plan, rotary = Plan(tree), _rotary(decoder, hidden, positions)
+        if depth == len(decoder.layers) - 1:
+            break
+        plan.watched = [
+            index
+            for index, job in enumerate(jobs)
+            if job.pruning and job.pruning.kept is None and job.pruning.layer == depth + 1
+        ]
+        hidden = layer(hidden, attention_mask=plan, position_embeddings=rotary)
 
-        # Of the last layer, other tokens are needed only for their keys and values.
-        answers, order = np.unique(tree.leaves, return_inverse=True)
-        plan = Plan(tree, queries=answers)
-        with suppress(KeysTaken):
-            layer(hidden, attention_mask=plan, position_embeddings=rotary)
-            raise NotPackable("its layers do not use the library's attention interface")
-        hidden, positions = hidden[:, _tensor(answers, hidden)], positions[..., _tensor(answers, positions)]
-        hidden = layer(hidden, attention_mask=plan, position_embeddings=_rotary(decoder, hidden, positions))
+    # Of the last layer, other tokens are needed only for their keys and values.
+    answers, order = np.unique(tree.leaves, return_inverse=True)
+    plan = Plan(tree, queries=answers)
+    with suppress(KeysTaken):
+        layer(hidden, attention_mask=plan, position_embeddings=rotary)
+        raise NotPackable("its layers do not use the library's attention interface")
+    hidden, positions = hidden[:, _tensor(answers, hidden)], positions[..., _tensor(answers, positions)]
+    hidden = layer(hidden, attention_mask=plan, position_embeddings=_rotary(decoder, hidden, positions))
     hidden = decoder.norm(hidden)[0]
     return Packed(hidden[_tensor(order, hidden)], kept)
 

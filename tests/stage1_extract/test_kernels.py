@@ -3,9 +3,10 @@ import torch
 from torch import nn
 
 from stage1_extract import kernels
-from stage1_extract.models import smolvlm
+from stage1_extract.models import base
 from stage1_extract.packing.forward import packed_pass
 from stage1_extract.plain import plain_pass
+from stage1_extract.setups import resolve_setup
 from tests.stage1_extract.scenes import THINGS, ask, make_jobs
 
 
@@ -24,15 +25,15 @@ def test_attention_by_products_equals_torchs(at_a_time, monkeypatch):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-def test_the_faster_routes_equal_a_plain_pass_in_float32(loaded, scenes, monkeypatch):
-    for module in (kernels, smolvlm):
+def test_the_faster_routes_equal_a_plain_pass_in_float32(checkpoint, scenes, monkeypatch):
+    for module in (kernels, base):
         monkeypatch.setattr(module, "prefers_plain_products", lambda like: True)
-    setup, model = loaded("smolvlm:splitting=on")
+    setup = resolve_setup(f"{checkpoint('smolvlm')}:splitting=on", dtype="float32", device="cpu")
+    model = setup.load()
     jobs = make_jobs(setup, model, scenes.with_name("0.png"), map(ask, THINGS), ["clean", "noised", "sid"])
-    ran = set()
-    with nn.modules.module.register_module_forward_hook(lambda module, *_: ran.add(type(module))):
+    with monkeypatch.context() as patch:
+        patch.delattr(nn.functional, "linear")  # so no layer takes its usual route
         logits = model.head(packed_pass(model, jobs).hidden)
-    assert kernels.FusedMlp in ran
-    assert not any(isinstance(module, kernels.FusedMlp) for module in model.network.modules())
+    assert not any("forward" in vars(module) for module in model.network.modules())
     for job, found in zip(jobs, logits, strict=True):
         torch.testing.assert_close(found, plain_pass(model, job).logits, atol=1e-4, rtol=0)
