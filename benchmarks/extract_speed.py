@@ -20,6 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.llava_shape import LAYERS, LlavaShape, llava_setup
 from benchmarks.matrix_work import MatrixWork, clock, matrix_rates
 from shared.cache.store import Cache
+from shared.errors import log
 from shared.questions.rows import Data, Question
 from shared.questions.sources import load_data
 from stage1_extract.check import TOLERANCE, distance
@@ -138,13 +139,14 @@ def counted_at_full_depth(subjects, rows):
 @click.option("--gpu-gigabytes", default=24.0, show_default=True, help="The memory that our pass may use.")
 @torch.inference_mode()
 def main(name, data, images, device, gpu_gigabytes):
+    log.addFilter(lambda record: "Yes and no" not in record.msg)  # random weights say neither
     place = choose_device(device)
     on_gpu = place.type == "cuda"
     if name == "smolvlm":
         setup, layers = resolve_setup(name, device=device), None
         model, count, careful_count, field_count = setup.load(), 20, 3, 3
     else:
-        setup, layers = llava_setup(place), LAYERS if on_gpu else 8
+        setup, layers = llava_setup(place), LAYERS if on_gpu else 6
         model = LlavaShape(layers, DTYPES[choose_dtype("auto", place, "float16")], place)
         count, careful_count, field_count = (150, 5, 10) if on_gpu else (2, 1, 1)
 
@@ -178,7 +180,8 @@ def main(name, data, images, device, gpu_gigabytes):
             torch.cuda.set_per_process_memory_fraction(1.0)
         # They score the image tokens too, but keep ours: rounding can swap those near the cut.
         plain, a = timed(fields_way, subjects[0], some, kept)
-        careful_script(setup, model, compared if on_gpu else warm_up, kept)
+        if on_gpu or name == "smolvlm":  # a warm-up, where a pass is short enough for it to matter
+            careful_script(setup, model, compared, kept)
         batched, b = timed(careful_script, compared, kept)
         with MatrixWork() as work:
             ours(setup, model, subjects, store, (), lanes=1)  # it counts on this thread alone
