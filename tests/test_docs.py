@@ -33,6 +33,7 @@ def type_in(line):
         for command in commands:
             type_in(command if words == ["demo"] else f"{command} --help")
     elif program != "source":
+        words += ["--questions", "1"] * (words[:1] == ["verify"])
         result = CliRunner().invoke({"extract": cli.main, "decode": decode}[program], words)
         assert result.exit_code == 0, f"{line}\n{result.output}{result.exception!r}"
         assert result.stdout, line
@@ -44,6 +45,7 @@ def test_the_commands_and_examples_run(tmp_path, monkeypatch):
     monkeypatch.setattr(
         extraction, "select", lambda *args, **options: select(*args, **options | {"limit": 2})
     )
+    monkeypatch.setattr("stage1_extract.generation._NEW_TOKENS", 1)
     registry.all_decoders()
     monkeypatch.setattr(registry, "_REGISTERED", dict(registry._REGISTERED))
     Path("blur.py").write_text(method := blocks("docs/extending.md", "python")[0])

@@ -1,0 +1,67 @@
+"""What later releases must keep: the public interface, and every cache that this one writes."""
+
+import dataclasses
+import inspect
+import json
+from pathlib import Path
+
+import click
+import pytest
+
+import stage1_extract
+import stage2_decode
+from stage1_extract import cli
+from stage1_extract.conditions.registry import CONDITIONS
+from stage1_extract.extraction import Extraction
+from stage1_extract.verification import Verification
+from stage2_decode import audit, audit_answers, decode, info, score
+from stage2_decode.cli import main
+
+HERE = Path(__file__).parent
+CACHE = HERE / "fixtures/format-1"
+RUNS = [
+    {"model": "smolvlm", "strategy": "greedy,sample"},
+    {"model": "tiny", "decoder": "vcd,mismatch", "strategy": "sample", "beta": 0},  # needs the hidden states
+]
+
+
+def flags(name, group):
+    context = click.Context(group)
+    commands = {f"{name} {sub}": group.get_command(context, sub) for sub in group.list_commands(context)}
+    return {
+        title: [flag for parameter in command.params for flag in parameter.opts]
+        for title, command in ({name: group} | commands).items()
+    }
+
+
+def interface(folder):
+    found = flags("extract", cli.main) | flags("decode", main)
+    for package in (stage1_extract, stage2_decode):
+        found[package.__name__] = package.__all__
+        for name in set(package.__all__) - {"Logits", "MirageError"}:
+            found[f"{name}()"] = list(inspect.signature(getattr(package, name)).parameters)
+    found |= {
+        kind.__name__: [f.name for f in dataclasses.fields(kind)] for kind in (Extraction, Verification)
+    }
+    found |= {f"condition {name}": list(each.defaults) for name, each in CONDITIONS.items()}
+    real, answers = {"cache": CACHE, "model": "smolvlm"}, folder / "answers.jsonl"
+    decode("vcd", answers=answers, **real)
+    return found | {
+        "decode fields": decode(strategy="sample", seeds=2, **real).columns,
+        "audit fields": audit(strategy="sample", **real).columns,
+        "two-file audit fields": audit_answers(answers, answers, "sample").columns,
+        "score fields": score(answers, "sample").columns,
+        "info fields": info(cache=CACHE).columns,
+        "answer fields": list(json.loads(answers.read_text().splitlines()[0])),
+    }
+
+
+def test_every_promised_name_flag_and_field_is_there(tmp_path):
+    assert interface(tmp_path) == json.loads((HERE / "interface.json").read_text())
+
+
+@pytest.mark.parametrize("index", range(len(RUNS)))
+def test_a_format_1_cache_gives_the_same_results(index):
+    expected = json.loads(CACHE.with_suffix(".json").read_text())[index]
+    found = decode(cache=CACHE, **RUNS[index]).select(list(expected[0])).to_dicts()
+    assert found == [pytest.approx(record, abs=1e-5) for record in expected]
