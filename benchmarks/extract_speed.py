@@ -144,7 +144,7 @@ def main(name, data, images, device, gpu_gigabytes):
     on_gpu = place.type == "cuda"
     if name == "smolvlm":
         setup, layers = resolve_setup(name, device=device), None
-        model, count, careful_count, field_count = setup.load(), 20, 3, 3
+        model, count, careful_count, field_count = setup.load(), 40, 3, 3
     else:
         setup, layers = llava_setup(place), LAYERS if on_gpu else 6
         model = LlavaShape(layers, DTYPES[choose_dtype("auto", place, "float16")], place)

@@ -94,9 +94,9 @@ def fetch(data: tuple[str, ...], no_images: bool, mirror: str | None) -> None:
 @click.option("--limit-images", type=int, default=500, metavar="N", show_default=True)
 @click.option("--per-image", type=int, default=3, show_default=True, help="Yes questions, and as many no.")
 @click.option("--seed", type=int, default=0, show_default=True)
-def questions(annotations: str, out: str, limit_images: int, **options: Any) -> None:
+def questions(annotations: str, out: str, **options: Any) -> None:
     """Build POPE's random, popular and adversarial splits from COCO-format ANNOTATIONS."""
-    for path in library.build_questions(annotations, out, images=limit_images, **options):
+    for path in library.build_questions(annotations, out, **options):
         click.echo(path)
 
 

@@ -48,7 +48,8 @@ def by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, 
         scores = torch.matmul(query[some], key[some].contiguous().mT)
         if mask is not None:
             scores.view(-1, *mask.shape).add_(mask)
-        attended = torch.matmul(scores.softmax(-1), value[some].contiguous())
+        weights = scores.to_mkldnn().softmax(-1).to_dense()  # faster than torch's own, even with the copies
+        attended = torch.matmul(weights, value[some].contiguous())
         output[:, some] = attended.view(-1, groups, length, size).permute(2, 0, 1, 3)
     return output.flatten(1, 2).transpose(0, 1)
 

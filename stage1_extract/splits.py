@@ -22,16 +22,16 @@ def build_questions(
     out: str | Path,
     *,
     name: str | None = None,
-    images: int = 500,
+    limit_images: int = 500,
     per_image: int = 3,
     seed: int = 0,
 ) -> list[Path]:
     """Write `<name>-random.jsonl`, `-popular` and `-adversarial` in the folder `out`, and return them.
 
-    Each of `images` images is asked about `per_image` objects that it shows and as many that it does not.
+    Each image drawn is asked about `per_image` objects that it shows and as many that it does not.
     """
     name = name or Path(annotations).stem
-    if images < 1 or per_image < 1:
+    if limit_images < 1 or per_image < 1:
         raise MirageError("The number of images, and of questions for each, must be 1 or more.")
     if Path(name).name != name:
         raise MirageError(f"The name {name!r} is a path. Give a plain name, and the folder as --out.")
@@ -44,11 +44,11 @@ def build_questions(
             f"No image in {annotations} shows {per_image} of its {len(kinds)} annotated kinds of object "
             f"and lacks {per_image} others. Ask for fewer with --per-image."
         )
-    if len(suitable) < images:
+    if len(suitable) < limit_images:
         log.warning(
             f"Using all {len(suitable):,} images that show {per_image} kinds of object and lack as many."
         )
-    chosen = {image: objects[image] for image in _shuffled(suitable, seed)[:images]}
+    chosen = {image: objects[image] for image in _shuffled(suitable, seed)[:limit_images]}
     contents = {
         Path(out) / f"{name}-{split}.jsonl": "".join(
             json.dumps({"question_id": number, "image": image, "text": _wording(thing), "label": label})

@@ -9,6 +9,8 @@ from stage1_extract.plain import plain_pass
 from stage1_extract.setups import resolve_setup
 from tests.stage1_extract.scenes import THINGS, ask, make_jobs
 
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+
 
 @pytest.mark.parametrize("at_a_time", [1, 2**20])
 def test_attention_by_products_equals_torchs(at_a_time, monkeypatch):
@@ -24,7 +26,6 @@ def test_attention_by_products_equals_torchs(at_a_time, monkeypatch):
     torch.testing.assert_close(found, kernels.fused(query, key, value, 0.3, attn_mask=mask))
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 def test_the_faster_routes_equal_a_plain_pass_in_float32(checkpoint, scenes, monkeypatch):
     for module in (kernels, base):
         monkeypatch.setattr(module, "prefers_plain_products", lambda like: True)

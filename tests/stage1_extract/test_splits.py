@@ -45,7 +45,7 @@ def scenes():
 
 def test_labels_are_true_balanced_and_never_repeated(tmp_path, scenes):
     splits = [
-        probes(f) for f in build_questions(write_coco(tmp_path / "a.json", scenes), tmp_path, images=30)
+        probes(f) for f in build_questions(write_coco(tmp_path / "a.json", scenes), tmp_path, limit_images=30)
     ]
     for rows in splits:
         assert [label for _, _, label in rows] == ["yes", "no"] * 90
@@ -58,7 +58,7 @@ def test_labels_are_true_balanced_and_never_repeated(tmp_path, scenes):
 def test_the_seed_decides_and_other_questions_are_never_overwritten(tmp_path, scenes):
     def build(folder, seed):
         files = build_questions(
-            write_coco(tmp_path / "a.json", scenes), tmp_path / folder, images=9, seed=seed
+            write_coco(tmp_path / "a.json", scenes), tmp_path / folder, limit_images=9, seed=seed
         )
         return [file.read_text() for file in files]
 
