@@ -57,7 +57,7 @@ def _require_run(options: dict[str, Any]) -> None:
         raise MirageError("Give --model and --data, as in: extract --model smolvlm --data sample")
 
 
-@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(invoke_without_command=True)
 @_run_options
 @click.option("--shard", metavar="I/N", help="Do the I-th of N shares of the images, counting from 0.")
 @click.pass_context
@@ -111,7 +111,7 @@ def verify(**options: Any) -> None:
     """
     _require_run(options)
     results = library.verify(**options)
-    width = max(len(result.decoder) for result in results) + 2
+    width = max(len("decoder"), *(len(result.decoder) for result in results)) + 2
     click.echo(f"{'decoder':<{width}}agrees with decode  near ties  first token decides  example")
     for r in results:
         agreed, decided = f"{r.agreed}/{r.questions}", f"{r.first_token_decides}/{r.questions}"

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from shared import naming
+from shared import naming, recipes
 from shared.errors import MirageError, log
 from shared.naming import Spec
 from shared.questions.built_in import GROUPS, NAMES, expand
@@ -22,6 +22,8 @@ class NotCached(MirageError):
         data = data.replace("repope", "coco") if data in NAMES or data in GROUPS else "QUESTION_FILE"
         words = ["extract", "--model", model, "--data", data]
         words += [word for condition in conditions for word in ("--condition", condition)]
+        if any(Spec.parse(condition).name in recipes.USERS for condition in conditions):
+            words += [word for file in request.plugins for word in ("--plugin", file)]
         self.command = shlex.join(words) + cache_option(request.cache)
         super().__init__(f"{lack} Run: {self.command}")
 

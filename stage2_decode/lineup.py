@@ -74,7 +74,8 @@ def line_up(
     readings = []
     for decoder, texts, is_needed in wished:
         if absent := [text for text in texts if text not in variants]:
-            if any(variant.name == Spec.parse(absent[0]).name for variant in cached):
+            name = Spec.parse(absent[0]).name
+            if any(variant.entry.name == name for variant in setup.store.variants()):
                 log.warning(
                     "%s is left out. %s", decoder.name, _lacking(request, setup, data, absent).message
                 )
@@ -87,6 +88,8 @@ def line_up(
                 *(decoder.name, texts[-1], data.label),
             )
     used = {variant for reading in readings for variant in reading.variants}
+    for name in sorted({variant.name for variant in used if recipes.recipe(variant.name) is None}):
+        log.warning("The code of %s is not loaded, so its logits may predate an edit. Add --plugin.", name)
     served = np.logical_and.reduce([served, *(rows[text] for text in variants if variants[text] in used)])
     if not served.any():
         lack = f"No question of {data.label} is cached under every condition for {setup.label} yet."

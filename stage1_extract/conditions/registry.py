@@ -127,7 +127,10 @@ class Variant:
 def parse_variant(text: str, preset: Preset | None = None) -> Variant:
     spec = Spec.parse(text)
     if spec.name not in CONDITIONS:
-        raise unknown("condition", spec.name, CONDITIONS)
+        raise MirageError(
+            f"Unknown condition {spec.name!r}. Use one of: {', '.join(CONDITIONS)} (the decoder vcd reads "
+            "noised). Repeat --condition for several, and load your own with --plugin FILE."
+        )
     if spec.id:
         raise MirageError(f"Give {spec.name} its settings here, not an id: `extract list` shows them.")
     if preset and spec.name in preset.conditions:

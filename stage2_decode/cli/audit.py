@@ -11,10 +11,19 @@ from stage2_decode.cli.options import format_option, given, request_from, reques
 from stage2_decode.resolve import resolve
 
 
+def _one_file(context: click.Context, option: click.Parameter, files: tuple[str, ...]) -> str | None:
+    if len(files) > 1:  # click would keep the last, and its score be taken for the first's
+        raise MirageError(f"--{option.name} is given twice. Audit one pair of files at a time.")
+    return files[0] if files else None
+
+
+_ANSWERS: dict[str, Any] = {"metavar": "ANSWERS", "multiple": True, "callback": _one_file}
+
+
 @click.command("audit")
 @request_options
-@click.option("--baseline", metavar="ANSWERS", help="An answer file to compare with, in place of a cache.")
-@click.option("--candidate", metavar="ANSWERS", help="The answer file that claims a gain over it.")
+@click.option("--baseline", help="An answer file to compare with, in place of a cache.", **_ANSWERS)
+@click.option("--candidate", help="The answer file that claims a gain over it.", **_ANSWERS)
 @click.option(
     "--rule", metavar="strict|pope|vcd", help="How those files' free text is read.  [default: strict]"
 )

@@ -62,7 +62,8 @@ def decoder(
     """
     if misplaced:
         raise MirageError('Write @decoder() with its brackets, or as in @decoder(contrast="noised").')
-    conditions = (base, contrast) if isinstance(contrast, str) else (base, *contrast)
+    typed = (base, contrast) if isinstance(contrast, str) else (base, *contrast)
+    conditions = tuple(map(_condition_name, typed))
 
     def register(function: Function) -> Function:
         name = function.__name__
@@ -79,6 +80,12 @@ def decoder(
         return function
 
     return register
+
+
+def _condition_name(text: str) -> str:
+    """A condition is named after its function, with - for _."""
+    name, colon, settings = text.partition(":")
+    return name.replace("_", "-") + colon + settings
 
 
 def _settings(function: Callable[..., Any], conditions: Sequence[str]) -> dict[str, inspect.Parameter]:

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from click.testing import CliRunner
 
@@ -69,3 +72,34 @@ def test_verify_fails_when_generate_disagrees(run, checkpoint, scenes, tmp_path,
     result = command("verify", "--model", checkpoint("smolvlm"), *options)
     assert result.exit_code == 1
     assert "disagree beyond rounding" in result.stderr
+
+
+METHOD = """
+from stage1_extract import condition
+from stage2_decode import decoder
+
+@condition
+def turned_over(image):
+    return image.rotate(180)
+
+@decoder(contrast="turned_over", beta=0.1)
+def mine(clean, turned):
+    return 2 * clean - turned
+"""
+
+
+def test_decode_tells_of_an_edited_condition(checkpoint, scenes, tmp_path):
+    def typed(package, *words):
+        line = [sys.executable, "-m", package, "--cache", tmp_path / "cache", *words]
+        return subprocess.run(line, capture_output=True, text=True)
+
+    (plugin := tmp_path / "mine.py").write_text(METHOD)
+    options = ["--model", checkpoint("smolvlm"), "--data", scenes, "--condition", "turned-over"]
+    typed("stage1_extract", *options, "--plugin", plugin)
+    assert "mine" in typed("stage2_decode", "--plugin", plugin).stdout
+    plugin.write_text(METHOD.replace("180", "90"))
+    edited = typed("stage2_decode", "--plugin", plugin)
+    assert "mine" not in edited.stdout
+    assert "another version of its code" in edited.stderr
+    assert f"--condition turned-over --plugin {plugin}" in edited.stderr
+    assert "may predate an edit" in typed("stage2_decode", "--condition", "turned-over").stderr

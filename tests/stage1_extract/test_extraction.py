@@ -196,7 +196,7 @@ def test_the_cache_holds_no_path_of_this_machine(run, scenes, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"condition": "noise"}, "Did you mean noised"),
+        ({"condition": "vcd"}, "vcd reads noised"),
         ({"condition": "noised:steps=5"}, "Did you mean step"),
         ({"condition": "noised:step=1000"}, "from 0 to 999"),
         ({"condition": "noised:step=high"}, "whole number"),
