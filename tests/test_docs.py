@@ -4,10 +4,12 @@ import re
 import runpy
 import shlex
 import subprocess
+from copy import copy
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
 
 from shared import recipes
 from stage1_extract import cli, extraction
@@ -27,7 +29,7 @@ def type_in(line):
     """Run one line of a shell session. A `make` target is held to the commands that it would run."""
     program, *words = shlex.split(line, comments=True)
     if program == "make":
-        planned = subprocess.check_output(["make", "-n", *words], cwd=ROOT, text=True)
+        planned = subprocess.check_output(["make", "-n", "ARGS=", *words], cwd=ROOT, text=True)
         commands = re.findall(r"^\.venv/bin/((?:extract|decode|pytest)\b.*)", planned, re.M)
         assert commands or "pytest" in planned, line
         for command in commands:
@@ -39,7 +41,21 @@ def type_in(line):
         assert result.stdout, line
 
 
-def test_the_commands_and_examples_run(tmp_path, monkeypatch):
+@pytest.fixture
+def each_view_encoded_once(monkeypatch):
+    """The vision tower is most of the commands' time, and they show it the same few pictures."""
+    forward, seen = Idefics3VisionTransformer.forward, {}
+
+    def remembering(self, pixel_values, *args, **options):
+        key = pixel_values.cpu().float().numpy().tobytes()
+        if key not in seen:
+            seen[key] = forward(self, pixel_values, *args, **options)
+        return copy(seen[key])
+
+    monkeypatch.setattr(Idefics3VisionTransformer, "forward", remembering)
+
+
+def test_the_commands_and_examples_run(tmp_path, monkeypatch, each_view_encoded_once):
     monkeypatch.chdir(tmp_path)
     select = extraction.select
     monkeypatch.setattr(
