@@ -7,7 +7,6 @@ the others are the resamples.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ Array = NDArray[Any]
 
 RESAMPLES = 1000
 LEVEL = 0.05
+_BLOCK = 64  # images whose weights are held as floats at once: all of them would take 8 kB an image
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,15 @@ class Resamples:
         ]
         return cls(np.ascontiguousarray(np.array([np.ones(images, np.uint8), *drawn]).T))
 
-    @cached_property
-    def _floats(self) -> Array:
-        return self.weights.astype(np.float64)
-
     def totals(self, image: Array, *values: Array) -> Array:
         """The weighted sum of each of `values` [row], as [value, 1 + resample]."""
         by_image = np.array([np.bincount(image, value, len(self.weights)) for value in values])
-        return np.asarray(by_image @ self._floats)
+        used = np.flatnonzero(by_image.any(axis=0))
+        sums = np.zeros((len(values), self.weights.shape[1]))
+        for start in range(0, len(used), _BLOCK):
+            block = used[start : start + _BLOCK]
+            sums += by_image[:, block] @ self.weights[block].astype(np.float64)
+        return sums
 
     def slices(self, rows: int) -> Iterator[slice]:
         """The columns, in runs short enough that a [rows, run] array stays small."""
