@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from shared.naming import Value
@@ -32,7 +33,9 @@ class SmolVLM(Chat):
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
         """The processor stretches every tile to a full square, so there is no padding to mask."""
         inner = self.network.model
-        tiles = (inner.vision_model(self.load(view.inputs["pixel_values"][0])) for view in views)
+        pixels = (self.load(view.inputs["pixel_values"][0]) for view in views)
+        # Channels last, or the tower's states stay transposed, and every layer norm copies them.
+        tiles = (inner.vision_model(each.contiguous(memory_format=torch.channels_last)) for each in pixels)
         return [inner.connector(each.last_hidden_state).flatten(0, 1) for each in tiles]
 
     @cached_property
