@@ -1,16 +1,11 @@
 """Stage 2's speed at POPE's size and at ten times that: `python -m benchmarks.decode_speed`."""
 
-import multiprocessing
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
 import click
 
+from benchmarks.processes import Cost, measure, prepare_apart
 from benchmarks.tiling import POPE_ROWS, tile
 from stage2_decode.loading.setups import read_setups
 
@@ -27,27 +22,10 @@ COMMANDS = {
 GROWTH, GIGABYTES = 12, 2
 
 
-class Cost(NamedTuple):
-    seconds: float
-    gigabytes: float
-
-
-def measure(arguments: list[str], cpu: bool) -> Cost:
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = usage.ru_utime + usage.ru_stime if cpu else time.perf_counter() - start
-    if status:
-        raise click.ClickException(f"This failed: python {' '.join(arguments)}")
-    return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
-
-
 def measure_all(source: Path, rows: int, repeats: int, cpu: bool) -> dict[str, Cost]:
     """The fastest of `repeats` runs of each command, taken in turns."""
     with tempfile.TemporaryDirectory() as cache:
-        # In another process: a child's peak memory counts that of its parent.
-        with multiprocessing.Pool(1) as pool:
-            pool.apply(tile, (source, Path(cache), rows, False))
+        prepare_apart(tile, source, Path(cache), rows, False)
         commands = {"start": START}
         commands |= {name: ["-m", "stage2_decode", *c[0], "--cache", cache] for name, c in COMMANDS.items()}
         rounds = [{name: measure(c, cpu) for name, c in commands.items()} for _ in range(repeats)]

@@ -4,14 +4,13 @@ The model is tiny and random, so that its weights do not hide any growth.
 """
 
 import json
-import multiprocessing
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.decode_speed import measure
+from benchmarks.processes import measure, prepare_apart
 
 JOBS = [(250, 2), (2_500, 2), (1, 50), (1, 5_000)]  # images, and questions on each
 
@@ -40,9 +39,7 @@ def write_job(folder: Path, images: int, questions: int) -> Path:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         model = Path(name, "tiny")
-        # In another process: a child's peak memory counts that of its parent.
-        with multiprocessing.Pool(1) as pool:
-            pool.apply(write_model, (model,))
+        prepare_apart(write_model, model)
         for images, questions in JOBS:
             folder = Path(name, f"{images}-{questions}")
             data = write_job(folder, images, questions)

@@ -1,12 +1,11 @@
 """A report's time and size on a cache of POPE's size: `python -m benchmarks.report_speed`."""
 
-import multiprocessing
 import tempfile
 from pathlib import Path
 
 import click
 
-from benchmarks.decode_speed import measure
+from benchmarks.processes import measure, prepare_apart
 from benchmarks.tiling import POPE_ROWS, tile
 from stage2_decode.loading.setups import read_setups
 
@@ -20,9 +19,7 @@ def main(cache: Path, cpu: bool) -> None:
     read_setups(cache)  # says what to run if it is empty
     with tempfile.TemporaryDirectory() as folder:
         tiled, out = Path(folder, "cache"), Path(folder, "report")
-        # In another process: a child's peak memory counts that of its parent.
-        with multiprocessing.Pool(1) as pool:
-            pool.apply(tile, (cache, tiled))
+        prepare_apart(tile, cache, tiled)
         cost = measure(["-m", "stage2_decode", "report", "--cache", str(tiled), "--out", str(out)], cpu)
         megabytes, figures = (out / "index.html").stat().st_size / 1e6, len(list(out.glob("figures/*")))
     verdict = "met" if cost.seconds < SECONDS and megabytes < MEGABYTES else "MISSED"
