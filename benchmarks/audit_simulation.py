@@ -14,10 +14,10 @@ from multiprocessing import Pool
 
 import numpy as np
 
-from stage2_decode.audit.bootstrap import LEVEL, RESAMPLES, Array
-from stage2_decode.audit.ranking import matched, ranks
-from stage2_decode.audit.split import Decoded, Labelled, Scope
-from stage2_decode.audit.verdict import judge
+from stage2_decode.auditing.bootstrap import LEVEL, RESAMPLES, Array
+from stage2_decode.auditing.ranking import matched, ranks
+from stage2_decode.auditing.split import Decoded, Labelled, Scope
+from stage2_decode.auditing.verdict import judge
 
 OBJECTS = 80
 FREQUENCY = -0.7 * np.log(np.arange(1, OBJECTS + 1))  # Zipf's law, as log odds

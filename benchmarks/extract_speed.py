@@ -19,21 +19,21 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.llava_shape import LAYERS, LlavaShape, llava_setup
 from benchmarks.matrix_work import MatrixWork, clock, matrix_rates
-from shared.cache.store import Cache
-from shared.errors import log
-from shared.questions.rows import Data, Question
-from shared.questions.sources import load_data
-from stage1_extract.check import TOLERANCE, distance
+from mirage_shared.cache.store import Cache
+from mirage_shared.errors import log
+from mirage_shared.questions.rows import Data, Question
+from mirage_shared.questions.sources import load_data
 from stage1_extract.conditions.registry import parse_variants
-from stage1_extract.devices import DTYPES, choose_device, choose_dtype, device_name
-from stage1_extract.jobs import Preparer, prepare
-from stage1_extract.packing.forward import packed_pass
-from stage1_extract.plain import plain_pass, pruning_by_mask
-from stage1_extract.runner import Runner
-from stage1_extract.selection import select
-from stage1_extract.setups import resolve_setup
-from stage1_extract.vocabulary import token_table
-from stage1_extract.writer import Writer
+from stage1_extract.data.subjects import select
+from stage1_extract.engine.check import TOLERANCE, distance
+from stage1_extract.engine.jobs import Preparer, prepare
+from stage1_extract.engine.packed import packed_pass
+from stage1_extract.engine.plain import plain_pass, pruning_by_mask
+from stage1_extract.engine.runner import Runner
+from stage1_extract.models.devices import DTYPES, choose_device, choose_dtype, device_name
+from stage1_extract.models.setups import resolve_setup
+from stage1_extract.models.vocabulary import token_table
+from stage1_extract.store.writer import Writer
 
 VARIANTS = parse_variants([])
 POPE_PAIRS = 15_456
@@ -101,7 +101,7 @@ def ours(setup, model, subjects, store, remember, lanes=None):
         return result
 
     with (
-        patch("stage1_extract.runner.packed_pass", recording),
+        patch("stage1_extract.engine.runner.packed_pass", recording),
         closing(Writer(store, {}, {}, lambda count: None)) as writer,
     ):
         for jobs, hidden, logits in runner.run(prepare(setup, model, work)):

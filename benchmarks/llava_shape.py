@@ -6,11 +6,11 @@ import zlib
 import torch
 import transformers
 
-from shared.naming import Entry
+from mirage_shared.naming import Entry
 from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.head import Head
 from stage1_extract.models.llava import Llava
-from stage1_extract.setups import Setup
+from stage1_extract.models.setups import Setup
 
 LAYERS = 32
 _WORDS = 32000

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shared import recipes
-from shared.cache.store import Cache, VariantStore
+from mirage_shared import recipes
+from mirage_shared.cache.store import Cache, VariantStore
 
 POPE_ROWS = 27_000
 _SPLITS = 9

@@ -3,23 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shared.errors import MirageError
+from mirage_shared.errors import MirageError
 from stage1_extract.conditions.registry import Prompt, condition
 
 if TYPE_CHECKING:
-    from stage1_extract.downloads import fetch
+    from stage1_extract.data.downloads import fetch
+    from stage1_extract.data.splits import build_questions
     from stage1_extract.extraction import extract
-    from stage1_extract.splits import build_questions
-    from stage1_extract.verification import verify
+    from stage1_extract.verifying.verification import verify
 
 __all__ = ["MirageError", "Prompt", "build_questions", "condition", "extract", "fetch", "verify"]
 
 # Imported on first use: `decode` loads plugins that import `condition`, where torch may be absent.
 _HOMES = {
-    "build_questions": "splits",
+    "build_questions": "data.splits",
     "extract": "extraction",
-    "fetch": "downloads",
-    "verify": "verification",
+    "fetch": "data.downloads",
+    "verify": "verifying.verification",
 }
 
 

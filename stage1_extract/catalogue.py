@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from shared import recipes
-from shared.naming import Value
-from shared.plugins import load_plugins
-from shared.presets import PRESETS
-from shared.questions.built_in import GROUPS, NAMES
+from mirage_shared import recipes
+from mirage_shared.naming import Value
+from mirage_shared.plugins import load_plugins
+from mirage_shared.presets import PRESETS
+from mirage_shared.questions.built_in import GROUPS, NAMES
 from stage1_extract.conditions.registry import CONDITIONS
-from stage1_extract.setups import FAMILIES, MODELS
+from stage1_extract.models.setups import FAMILIES, MODELS
 
 
 def _settings(defaults: Mapping[str, Value]) -> str:

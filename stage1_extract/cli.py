@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 import stage1_extract as library
-from shared.errors import MirageError
+from mirage_shared.errors import MirageError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -11,22 +11,22 @@ from pathlib import Path
 
 import torch
 
-from shared.cache.store import Cache, SetupStore
-from shared.errors import MirageError, log
-from shared.plugins import load_plugins
-from shared.presets import find_preset
-from shared.questions.sources import load_data
-from stage1_extract.check import why_not_packable
+from mirage_shared.cache.store import Cache, SetupStore
+from mirage_shared.errors import MirageError, log
+from mirage_shared.plugins import load_plugins
+from mirage_shared.presets import find_preset
+from mirage_shared.questions.sources import load_data
 from stage1_extract.conditions.registry import Variant, parse_variants
-from stage1_extract.devices import choose_shard, device_name, exact_inference
-from stage1_extract.inventory import Inventory
-from stage1_extract.jobs import prepare
+from stage1_extract.data.subjects import Selection, select
+from stage1_extract.engine.check import why_not_packable
+from stage1_extract.engine.jobs import prepare
+from stage1_extract.engine.runner import Runner
+from stage1_extract.models.devices import choose_shard, device_name, exact_inference
+from stage1_extract.models.setups import Setup, resolve_setup
+from stage1_extract.models.vocabulary import token_table
 from stage1_extract.progress import progress
-from stage1_extract.runner import Runner
-from stage1_extract.selection import Selection, select
-from stage1_extract.setups import Setup, resolve_setup
-from stage1_extract.vocabulary import token_table
-from stage1_extract.writer import Writer
+from stage1_extract.store.inventory import Inventory
+from stage1_extract.store.writer import Writer
 
 Paths = str | Path | Sequence[str | Path]
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stage2_decode.answer_file import write_answers
-from stage2_decode.output import frame
-from stage2_decode.request import Decoders, Request, user_path
-from stage2_decode.resolve import resolve
-from stage2_decode.results import Record, records
+from stage2_decode.display.answer_file import write_answers
+from stage2_decode.display.tables import frame
+from stage2_decode.pipeline import resolve
+from stage2_decode.plan.request import Decoders, Request, user_path
+from stage2_decode.scoring.results import Record, records
 
 if TYPE_CHECKING:
     import polars as pl

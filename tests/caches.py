@@ -5,11 +5,11 @@ import hashlib
 import numpy as np
 import pyarrow as pa
 
-from shared import recipes
-from shared.cache.schema import DATA, LOGITS, TOKENS, TOP
-from shared.cache.store import Cache
-from shared.naming import Entry, Spec
-from shared.questions.rows import Question
+from mirage_shared import recipes
+from mirage_shared.cache.schema import DATA, LOGITS, TOKENS, TOP
+from mirage_shared.cache.store import Cache
+from mirage_shared.naming import Entry, Spec
+from mirage_shared.questions.rows import Question
 
 YES, NO = 3, 2  # the canonical tokens. No has the lower id, as in LLaVA, so it wins a tie.
 SPELLINGS = {YES: "Yes", NO: "No", 5: "yes", 7: "no"}

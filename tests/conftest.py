@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from mirage_shared.decoders import registry
+
 
 def pytest_collection_modifyitems(items):
     """The longest test goes first, so that the other worker is not left idle at the end."""
@@ -15,3 +17,13 @@ def reference():
     if not (folder / "golden").is_dir():
         pytest.skip("the reference data in ../shared is absent")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _only_this_tests_decoders(monkeypatch):
+    """A comparison of all decoders must not see those that another test registered."""
+    registry.find_decoder("plain")
+    built_in = {
+        name: d for name, d in registry._REGISTERED.items() if d.function.__module__ == registry._BUILT_IN
+    }
+    monkeypatch.setattr(registry, "_REGISTERED", built_in)

@@ -11,11 +11,11 @@ import pytest
 from click.testing import CliRunner
 from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
 
-from shared import recipes
+from mirage_shared import recipes
+from mirage_shared.decoders import registry
 from stage1_extract import cli, extraction
 from stage1_extract.conditions.registry import CONDITIONS
 from stage2_decode.cli import main as decode
-from stage2_decode.decoders import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -61,7 +61,7 @@ def test_the_commands_and_examples_run(tmp_path, monkeypatch, each_view_encoded_
     monkeypatch.setattr(
         extraction, "select", lambda *args, **options: select(*args, **options | {"limit": 2})
     )
-    monkeypatch.setattr("stage1_extract.generation._NEW_TOKENS", 1)
+    monkeypatch.setattr("stage1_extract.verifying.generation._NEW_TOKENS", 1)
     registry.all_decoders()
     monkeypatch.setattr(registry, "_REGISTERED", dict(registry._REGISTERED))
     Path("blur.py").write_text(method := blocks("docs/extending.md", "python")[0])

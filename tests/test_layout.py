@@ -7,7 +7,7 @@ import sys
 import pytest
 
 FORBIDDEN = {
-    "shared": {"stage1_extract", "stage2_decode", "torch", "transformers", "polars", "PIL"},
+    "shared/mirage_shared": {"stage1_extract", "stage2_decode", "torch", "transformers", "polars", "PIL"},
     "stage1_extract": {"stage2_decode", "polars"},
     "stage2_decode": {"stage1_extract", "torch", "transformers"},
 }

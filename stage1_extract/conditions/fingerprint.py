@@ -20,11 +20,11 @@ from typing import Any
 
 import numpy as np
 
-from shared.errors import MirageError
-from shared.naming import digest
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import digest
 
 _INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-_OURS = ("shared", "stage1_extract", "stage2_decode")
+_OURS = ("mirage_shared", "stage1_extract", "stage2_decode")
 
 
 def fingerprint(function: Callable[..., Any]) -> str:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from numpy.random import RandomState
 
-from shared.errors import MirageError
+from mirage_shared.errors import MirageError
 from stage1_extract.conditions.registry import Prompt, built_in
 
 if TYPE_CHECKING:  # `decode` loads a plugin's conditions too, and has no Pillow
     from PIL.Image import Image
 
-    from stage1_extract.images import Picture
+    from stage1_extract.data.images import Picture
 
 
 @built_in()

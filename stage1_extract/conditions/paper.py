@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from shared.errors import MirageError, unknown
+from mirage_shared.errors import MirageError, unknown
 from stage1_extract.conditions.registry import Prompt, Settings, built_in, refuse_idle_draw
 
 # Wang et al. 2024, arXiv 2403.18715. Exact, grammar included: they are the method's parameters.

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shared import recipes
-from shared.errors import MirageError, unknown
-from shared.naming import Entry, Spec, Value
-from shared.plugins import failure
-from shared.presets import Preset
+from mirage_shared import recipes
+from mirage_shared.errors import MirageError, unknown
+from mirage_shared.naming import Entry, Spec, Value
+from mirage_shared.plugins import failure
+from mirage_shared.presets import Preset
 from stage1_extract.conditions.fingerprint import fingerprint
 
 Function = TypeVar("Function", bound=Callable[..., Any])

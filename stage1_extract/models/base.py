@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from shared.errors import MirageError
-from shared.naming import Value
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
-from stage1_extract.devices import no_room, placement, send
-from stage1_extract.kernels import prefers_plain_products, prepared_linear, rerouted
 from stage1_extract.models.checkpoint import Checkpoint
+from stage1_extract.models.devices import no_room, placement, send
 from stage1_extract.models.head import Head
+from stage1_extract.models.kernels import prefers_plain_products, prepared_linear, rerouted
 
 Ids = NDArray[np.int64]
 

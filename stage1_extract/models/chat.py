@@ -12,8 +12,8 @@ import transformers
 from PIL.Image import Image
 from torch import Tensor
 
-from shared.errors import MirageError
-from shared.naming import Value
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
 from stage1_extract.models.base import Ids, Model, NotPackable, Tokens, View, load_network
 from stage1_extract.models.chat_text import ChatText

@@ -14,10 +14,10 @@ import torch
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import load_file
 
-from shared.cache.files import listing, write_whole
-from shared.errors import MirageError, log
-from shared.naming import digest
-from shared.questions.built_in import downloads
+from mirage_shared.cache.files import listing, write_whole
+from mirage_shared.errors import MirageError, log
+from mirage_shared.naming import digest
+from mirage_shared.questions.built_in import downloads
 
 _ENDINGS = (".safetensors", ".bin", ".json", ".model", ".tiktoken", ".jinja", ".txt")
 

@@ -11,8 +11,8 @@ import transformers
 from PIL import Image
 from torch import Tensor
 
-from shared.errors import MirageError
-from shared.naming import Value, digest
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Value, digest
 from stage1_extract.conditions.registry import Prompt
 from stage1_extract.models.base import Model, Tokens, View, load_network
 from stage1_extract.models.checkpoint import Checkpoint

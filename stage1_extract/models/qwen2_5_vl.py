@@ -8,7 +8,7 @@ import transformers
 from PIL.Image import Image
 from torch import Tensor
 
-from shared.naming import Value
+from mirage_shared.naming import Value
 from stage1_extract.models.base import Ids, Tokens, View
 from stage1_extract.models.chat import Chat
 from stage1_extract.models.checkpoint import Checkpoint

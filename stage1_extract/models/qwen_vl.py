@@ -10,7 +10,7 @@ import transformers
 from PIL import Image
 from torch import Tensor
 
-from shared.naming import Value
+from mirage_shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
 from stage1_extract.models.base import Model, Tokens, View, load_network
 from stage1_extract.models.checkpoint import Checkpoint

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from shared.naming import Value
-from stage1_extract.kernels import attention_set_to, prepared_linear
+from mirage_shared.naming import Value
 from stage1_extract.models.base import View
 from stage1_extract.models.chat import Chat
 from stage1_extract.models.checkpoint import Checkpoint
+from stage1_extract.models.kernels import attention_set_to, prepared_linear
 
 
 class SmolVLM(Chat):

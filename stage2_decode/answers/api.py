@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shared.errors import MirageError
-from shared.questions.sources import load_data
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.sources import load_data
 from stage2_decode.answers.joining import Answered, join_answers
-from stage2_decode.answers.official import official_scores, rates
 from stage2_decode.answers.reading import read_answers
-from stage2_decode.output import frame
-from stage2_decode.request import user_path
+from stage2_decode.display.tables import frame
+from stage2_decode.plan.request import user_path
+from stage2_decode.scoring.benchmarks import official_scores, rates
 
 if TYPE_CHECKING:
     import polars as pl

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shared.errors import MirageError, log
-from shared.questions.benchmarks import benchmark_of
-from shared.questions.reading import splits_in
-from shared.questions.records import excerpt
-from shared.questions.rows import Data, Question
+from mirage_shared.errors import MirageError, log
+from mirage_shared.questions.benchmarks import benchmark_of
+from mirage_shared.questions.reading import splits_in
+from mirage_shared.questions.records import excerpt
+from mirage_shared.questions.rows import Data, Question
 from stage2_decode.answers.keys import keys
 from stage2_decode.answers.matching import Match, matches
 from stage2_decode.answers.reading import Answer, AnswerFile, read_answers
 from stage2_decode.answers.rules import Reading, Rule, find_rule, strict
-from stage2_decode.request import user_path
+from stage2_decode.plan.request import user_path
 
 _MANY = 0.25  # of the rows. RePOPE corrects fewer labels than this, and a wrong join about half.
 

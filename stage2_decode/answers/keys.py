@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
-from shared.questions.rows import Question
+from mirage_shared.questions.rows import Question
 from stage2_decode.answers.reading import Answer
 
 Words = tuple[str, ...]

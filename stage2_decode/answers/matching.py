@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shared.errors import MirageError
-from shared.questions.records import excerpt
-from shared.questions.rows import Question
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.records import excerpt
+from mirage_shared.questions.rows import Question
 from stage2_decode.answers.keys import Key, keys
 from stage2_decode.answers.reading import Answer
 

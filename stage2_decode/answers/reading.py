@@ -6,11 +6,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from shared.errors import MirageError
-from shared.questions.formats import read_records
-from shared.questions.images import image_name
-from shared.questions.reading import as_label
-from shared.questions.records import KNOWN, LABEL, QUESTION, RESPONSE, Record, column_name, excerpt
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.formats import read_records
+from mirage_shared.questions.images import image_name
+from mirage_shared.questions.reading import as_label
+from mirage_shared.questions.records import KNOWN, LABEL, QUESTION, RESPONSE, Record, column_name, excerpt
 
 _OPENING = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
 _CODED = ("0", "1", "0.0", "1.0", "false", "true")

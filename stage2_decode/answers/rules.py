@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from shared.errors import unknown
-from shared.questions.rows import Question
+from mirage_shared.errors import unknown
+from mirage_shared.questions.rows import Question
 
 Reading = Literal["yes", "no", "other"]
 Rule = Callable[[str, Question], Reading]

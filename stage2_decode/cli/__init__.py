@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from shared.errors import MirageError, unknown
+from mirage_shared.errors import MirageError, unknown
 from stage2_decode.cli.options import format_option, given, request_from, request_options
 
 _SUBCOMMANDS = ("audit", "info", "report", "score")
@@ -45,6 +45,6 @@ def main(context: click.Context, /, answers: Path | None, format: str, **options
             raise MirageError(f"{flag} stands before `{name}`. Put it after: decode {name} {flag} ...")
         return
     from stage2_decode.api import decode_records
-    from stage2_decode.summary import summarise
+    from stage2_decode.display.scores import summarise
 
     click.echo(summarise(decode_records(request_from(options), answers), format))

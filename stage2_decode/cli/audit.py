@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
-from shared.errors import MirageError
-from stage2_decode.audit.cached import audit_records
-from stage2_decode.audit.summary import summarise, summarise_answers
+from mirage_shared.errors import MirageError
+from stage2_decode.auditing.cached import audit_records
+from stage2_decode.auditing.summary import summarise, summarise_answers
 from stage2_decode.cli.options import format_option, given, request_from, request_options
-from stage2_decode.resolve import resolve
+from stage2_decode.pipeline import resolve
 
 
 def _one_file(context: click.Context, option: click.Parameter, files: tuple[str, ...]) -> str | None:
@@ -48,6 +48,6 @@ def command(
     data = options.pop("data")
     for flag in given(options):
         raise MirageError(f"{flag} applies to cached logits, not to answer files. Leave it out.")
-    from stage2_decode.audit.answer_files import answer_records  # the readers are slow to import
+    from stage2_decode.auditing.answer_files import answer_records  # the readers are slow to import
 
     click.echo(summarise_answers(answer_records(baseline, candidate, data, rule or "strict"), format))

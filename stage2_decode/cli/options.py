@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from shared.errors import MirageError
-from shared.presets import PRESETS
-from stage2_decode.output import FORMATS
-from stage2_decode.request import SELECTABLE, Request
+from mirage_shared.errors import MirageError
+from mirage_shared.presets import PRESETS
+from stage2_decode.display.tables import FORMATS
+from stage2_decode.plan.request import SELECTABLE, Request
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

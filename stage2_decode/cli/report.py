@@ -13,7 +13,7 @@ from stage2_decode.cli.options import (
     plugin_option,
     preset_option,
 )
-from stage2_decode.report.api import report
+from stage2_decode.reporting.api import report
 
 
 @click.command("report")

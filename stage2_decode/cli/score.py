@@ -5,7 +5,7 @@ import click
 from stage2_decode.answers.api import score_records
 from stage2_decode.answers.rules import RULES
 from stage2_decode.cli.options import format_option
-from stage2_decode.output import render
+from stage2_decode.display.tables import render
 
 
 @click.command("score")

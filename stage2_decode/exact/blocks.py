@@ -7,8 +7,8 @@ from itertools import islice
 
 import numpy as np
 
-from stage2_decode.arrays import Floats, Indices, Mask
-from stage2_decode.decoders.view import UNSEEN, View
+from mirage_shared.arrays import Floats, Indices, Mask
+from mirage_shared.decoders.view import UNSEEN, View
 from stage2_decode.exact.sampling import Unseen
 from stage2_decode.loading.rebuild import Head, rebuild
 from stage2_decode.loading.stored import Stored

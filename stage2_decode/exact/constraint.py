@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stage2_decode.arrays import Floats, Indices
+from mirage_shared.arrays import Floats, Indices
 from stage2_decode.loading.stored import Stored
 
 

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shared.errors import MirageError
-from shared.naming import Value
-from stage2_decode.arrays import Floats, Indices, Mask
-from stage2_decode.decoders.calling import call, call_whole
-from stage2_decode.decoders.registry import Decoder
+from mirage_shared.arrays import Floats, Indices, Mask
+from mirage_shared.decoders.calling import call, call_whole
+from mirage_shared.decoders.registry import Decoder
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Value
 from stage2_decode.exact.blocks import Block, OpenBlock, answer_block, open_blocks, top_block
 from stage2_decode.exact.constraint import Cells, cut, log_beta
 from stage2_decode.exact.rebuilding import check_alone, rebuilt_blocks

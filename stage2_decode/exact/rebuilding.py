@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from shared.errors import MirageError, log
-from shared.naming import Value
-from stage2_decode.arrays import Floats, Indices
-from stage2_decode.decoders.calling import call_whole
-from stage2_decode.decoders.registry import Decoder
-from stage2_decode.decoders.view import View
+from mirage_shared.arrays import Floats, Indices
+from mirage_shared.decoders.calling import call_whole
+from mirage_shared.decoders.registry import Decoder
+from mirage_shared.decoders.view import View
+from mirage_shared.errors import MirageError, log
+from mirage_shared.naming import Value
 from stage2_decode.exact.blocks import Block, whole_blocks
 from stage2_decode.loading.rebuild import Head, missing_files
 from stage2_decode.loading.stored import Stored

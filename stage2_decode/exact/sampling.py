@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stage2_decode.arrays import Floats, Mask
+from mirage_shared.arrays import Floats, Mask
 
 TOLERANCE = 1e-6  # the most that tokens out of view may change a probability
 

@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from stage2_decode.arrays import Floats, Indices
+from mirage_shared.arrays import Floats, Indices
 from stage2_decode.exact.constraint import Cells
 from stage2_decode.exact.engine import Piece
 

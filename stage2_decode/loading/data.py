@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from shared.cache.schema import DATA
-from shared.cache.store import Cache
-from shared.errors import MirageError
-from shared.questions.rows import Data
-from stage2_decode.arrays import Mask
+from mirage_shared.arrays import Mask
+from mirage_shared.cache.schema import DATA
+from mirage_shared.cache.store import Cache
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.rows import Data
 
 
 class Row(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shared.cache.files import damaged, open_tensors, widen
-from stage2_decode.arrays import Floats, Indices
+from mirage_shared.arrays import Floats, Indices
+from mirage_shared.cache.files import damaged, open_tensors, widen
 from stage2_decode.loading.stored import Stored
 
 _HEAD_NUMBERS = 2**24  # how much of the head is widened to float32 at a time

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from shared import naming, recipes
-from shared.cache.store import Cache, SetupStore
-from shared.errors import MirageError
-from shared.naming import Entry
-from stage2_decode.arrays import Indices
-from stage2_decode.decoders.view import Vocabulary
+from mirage_shared import naming, recipes
+from mirage_shared.arrays import Indices
+from mirage_shared.cache.store import Cache, SetupStore
+from mirage_shared.decoders.view import Vocabulary
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Entry
 from stage2_decode.loading.data import CachedData
 from stage2_decode.loading.stored import Pair, Places, read_vocabulary
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from shared.cache.files import damaged, read_parquet
-from shared.cache.schema import LOGITS, TOP
-from shared.cache.store import SetupStore, VariantStore
-from stage2_decode.arrays import Floats, Indices, Mask
-from stage2_decode.decoders.view import Vocabulary
+from mirage_shared.arrays import Floats, Indices, Mask
+from mirage_shared.cache.files import damaged, read_parquet
+from mirage_shared.cache.schema import LOGITS, TOP
+from mirage_shared.cache.store import SetupStore, VariantStore
+from mirage_shared.decoders.view import Vocabulary
 
 Pair = tuple[str, str]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from shared.errors import MirageError
-from shared.naming import Entry, Spec, labels, pick, slug
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Entry, Spec, labels, pick, slug
 
 DEFAULTS = {"step": 900, "seed": 0}
 

@@ -16,7 +16,7 @@ def checkpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def loaded(checkpoint):
     """The setup and the model for `family` or `family:setting=value`."""
-    from stage1_extract.setups import resolve_setup
+    from stage1_extract.models.setups import resolve_setup
 
     @cache
     def load(name, dtype="float32", device="cpu"):

@@ -6,12 +6,12 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
 
-from shared.cache.files import widen
-from shared.cache.store import Cache
+from mirage_shared.cache.files import widen
+from mirage_shared.cache.store import Cache
 from stage1_extract.conditions.registry import parse_variant
-from stage1_extract.images import examine
-from stage1_extract.jobs import Preparer
-from stage1_extract.selection import Subject
+from stage1_extract.data.images import examine
+from stage1_extract.data.subjects import Subject
+from stage1_extract.engine.jobs import Preparer
 
 THINGS = ("cat", "car", "dining table")
 EVERY_CONDITION = (

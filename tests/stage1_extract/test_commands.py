@@ -4,9 +4,10 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from stage1_extract import cli, generation, verify
+from stage1_extract import cli, verify
 from stage1_extract.conditions.registry import CONDITIONS
-from stage1_extract.setups import MODELS
+from stage1_extract.models.setups import MODELS
+from stage1_extract.verifying import generation
 
 LATER = ["text-only", "augmented", "other-image"]
 

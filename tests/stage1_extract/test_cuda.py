@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from stage1_extract import runner
-from stage1_extract.packing.forward import packed_pass
+from stage1_extract.engine import runner
+from stage1_extract.engine.packed import packed_pass
 from tests.stage1_extract.scenes import EVERY_CONDITION, THINGS, ask, assert_same_rows, cached_rows, make_jobs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

@@ -7,13 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
-from shared.cache.schema import TOP
-from shared.cache.store import Cache
-from shared.errors import MirageError
-from stage1_extract import runner
-from stage1_extract.packing import tree
-from stage1_extract.packing.forward import packed_pass
-from stage1_extract.setups import Setup
+from mirage_shared.cache.schema import TOP
+from mirage_shared.cache.store import Cache
+from mirage_shared.errors import MirageError
+from stage1_extract.engine import runner, tree
+from stage1_extract.engine.packed import packed_pass
+from stage1_extract.models.setups import Setup
 from tests.stage1_extract.scenes import (
     EVERY_CONDITION,
     THINGS,

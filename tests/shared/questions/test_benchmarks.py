@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from shared.errors import MirageError
-from shared.questions.benchmarks import benchmark_of
-from shared.questions.sources import load_data
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.benchmarks import benchmark_of
+from mirage_shared.questions.sources import load_data
 
 ASKED = ['"Stop" is on the sign? Please answer yes or no.\tYes', "Is it red? Please answer yes or no.\tNo"]
 MME = "".join(f"0001.txt\t{line}\n" for line in ASKED)

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shared.errors import MirageError
-from shared.questions import formats
-from shared.questions.rows import Question
-from shared.questions.sources import load_data
+from mirage_shared.errors import MirageError
+from mirage_shared.questions import formats
+from mirage_shared.questions.rows import Question
+from mirage_shared.questions.sources import load_data
 
 EXPECTED = [
     Question("1", "a.jpg", "Is there a dog?", "yes"),

@@ -3,9 +3,9 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from shared.errors import MirageError
-from shared.questions.built_in import GROUPS, locate, paper_split
-from shared.questions.sources import expand, is_file, load_data
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.built_in import GROUPS, locate, paper_split
+from mirage_shared.questions.sources import expand, is_file, load_data
 
 CONTENT = "image,question,label\na.jpg,Is there a dog?,yes\n"
 

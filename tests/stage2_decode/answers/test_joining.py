@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from shared.errors import MirageError
-from shared.questions.rows import Data, Question
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.rows import Data, Question
 from stage2_decode.answers.joining import join_answers
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shared.questions.rows import Question
+from mirage_shared.questions.rows import Question
 from stage2_decode.answers.rules import pope, strict, vcd
 
 PRESENT = Question("1", "a.jpg", "Is there a dog in the image?", "yes")

@@ -4,8 +4,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from shared.errors import MirageError
-from shared.questions.sources import load_data
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.sources import load_data
 from stage2_decode.answers.api import score
 from stage2_decode.answers.joining import join_answers
 from stage2_decode.cli import main

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stage2_decode import MirageError, decode, metrics
+from stage2_decode import MirageError, decode
 from stage2_decode.exact import rebuilding
+from stage2_decode.scoring import metrics
 from tests.caches import NO, YES, logits_for, questions_for, write_cache
 from tests.slow_decoding import NOES, YESES, compare, random_logits, slow_answers, slow_scores
 

@@ -1,0 +1,89 @@
+"""Whole files in, whole files out: nothing in a cache is ever half written or edited."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from mirage_shared.errors import MirageError
+
+
+def damaged(path: Path, cause: object) -> MirageError:
+    return MirageError(
+        f"{path} is damaged or does not belong in this cache ({cause}). "
+        f"Delete {path.stem}.* there, then run the same `extract` command again to compute what it held."
+    )
+
+
+def listing(folder: Path, pattern: str) -> list[Path]:
+    """Matching files by name, less hidden ones: those are unfinished writes and file managers' notes."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Give `path` all of `content` or leave it alone, whatever stops us and whoever else writes."""
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with unfinished.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise MirageError(
+            f"Cannot write {path}: {error.strerror}. What is already cached is safe. "
+            "Make room or choose another --cache, then run the same command again."
+        ) from None
+
+
+def parquet_bytes(table: pa.Table, metadata: Mapping[str, str]) -> bytes:
+    sink = pa.BufferOutputStream()
+    texts = [column.name for column in table.schema if column.type == pa.string()]
+    pq.write_table(
+        table.replace_schema_metadata(metadata), sink, use_dictionary=texts, write_page_checksum=True
+    )
+    return bytes(sink.getvalue())
+
+
+def read_parquet(path: Path, schema: pa.Schema, columns: Sequence[str] | None = None) -> pa.Table:
+    """A file that must have `schema`, with its metadata. Pages are checked against their checksums."""
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            if not file.schema_arrow.equals(schema):
+                raise damaged(path, "it has other columns")
+            return file.read(columns)
+    except (OSError, pa.ArrowException) as error:
+        raise damaged(path, str(error).strip().rstrip(".")) from None
+
+
+def note(table: pa.Table, key: str) -> str:
+    """One item of a table's metadata; empty if it has none."""
+    return str((table.schema.metadata or {}).get(key.encode(), b"").decode())
+
+
+@contextmanager
+def open_tensors(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "np") as file:
+            yield file
+    except (OSError, SafetensorError) as error:
+        raise damaged(path, error) from None
+
+
+def widen(values: NDArray[Any]) -> NDArray[Any]:
+    """Stored numbers as float32. numpy has no bfloat16, so uint16 holds its bits."""
+    if values.dtype == "uint16":
+        values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+    return values.astype("float32", copy=False)

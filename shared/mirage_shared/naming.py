@@ -1,0 +1,152 @@
+"""How setups and variants are typed, identified, printed and picked: `name:setting=value`, `name@id`."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
+
+from mirage_shared.errors import MirageError, unknown
+
+Value = bool | int | float | str
+
+_SWITCH = {"on": True, "true": True, "off": False, "false": False}
+
+
+def digest(content: object) -> str:
+    """Twelve hex digits that identify JSON content on any machine and in any release."""
+    canonical = json.dumps(content, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:12]
+
+
+def slug(name: str) -> str:
+    """`name` made safe as part of a file name."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:48] or "unnamed"
+
+
+def convert(key: str, text: str, like: Value) -> Value:
+    """A setting as typed, in the type of `like`. A number may be a fraction, and a text `@file`."""
+    try:
+        if isinstance(like, bool):
+            return _SWITCH[text.lower()]
+        if isinstance(like, int):
+            return int(text)
+        if isinstance(like, float):
+            return float(Fraction(text)) if "/" in text else _finite(float(text))
+        return Path(text[1:]).read_text("utf-8-sig").rstrip("\n") if text.startswith("@") else text
+    except (OSError, UnicodeError) as error:
+        raise MirageError(f"Cannot read {key} from {text[1:]} as UTF-8 text: {error}") from None
+    except (KeyError, ValueError, ArithmeticError):
+        wanted = {bool: "on or off", int: "a whole number", float: "a number"}[type(like)]
+        raise MirageError(f"{key} must be {wanted}, not {text!r}.") from None
+
+
+def _finite(number: float) -> float:
+    return float(Fraction(number))  # Fraction refuses nan and infinity
+
+
+def _pair(key: str, value: Value) -> str:
+    return f":{key}={('on' if value else 'off') if isinstance(value, bool) else value}"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a user typed to name a setup or a variant."""
+
+    name: str
+    given: Mapping[str, str] = field(default_factory=dict)
+    id: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Spec":
+        head, *pairs = re.split(r":(?=\w+=)", text)  # so a text value may hold a colon
+        given = dict(pair.split("=", 1) for pair in pairs)
+        if len(given) < len(pairs):
+            raise MirageError(f"{text!r} gives a setting twice. Keep one.")
+        pinned = re.fullmatch(r"(.+)@([0-9a-f]{4,12})", head)
+        return cls(pinned[1], given, pinned[2]) if pinned else cls(head, given)
+
+    def fill(self, defaults: Mapping[str, Value]) -> dict[str, Value]:
+        """Every setting: the given ones over `defaults`."""
+        for key in self.given.keys() - defaults.keys():
+            raise unknown(f"{self.name} setting", key, defaults)
+        return {
+            key: convert(key, self.given[key], default) if key in self.given else default
+            for key, default in defaults.items()
+        }
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A setup or a variant, with every setting filled in.
+
+    `recipe` is the version of the code that makes its logits. A setting that has no default (a setup's
+    `dtype` and `revision`) is printed only where it tells two entries apart.
+    """
+
+    name: str
+    settings: Mapping[str, Value]
+    defaults: Mapping[str, Value] = field(compare=False)
+    recipe: str
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @cached_property
+    def id(self) -> str:
+        return digest({"name": self.name, "settings": dict(self.settings), "recipe": self.recipe})
+
+    @property
+    def folder(self) -> str:
+        return f"{slug(self.name)}-{self.id}"
+
+    @property
+    def changed(self) -> dict[str, Value]:
+        """The settings that differ from their defaults."""
+        return {key: value for key, value in self.settings.items() if self.defaults.get(key, value) != value}
+
+    @property
+    def label(self) -> str:
+        return self.name + "".join(_pair(key, value) for key, value in self.changed.items())
+
+    def matches(self, spec: Spec) -> bool:
+        return (
+            self.name == spec.name
+            and self.id.startswith(spec.id)
+            and all(
+                key in self.settings and convert(key, text, self.settings[key]) == self.settings[key]
+                for key, text in spec.given.items()
+            )
+        )
+
+
+def labels(entries: Sequence[Entry]) -> dict[Entry, str]:
+    """A distinct label for each entry, which `pick` resolves to it."""
+    named = {}
+    for entry in entries:
+        twins = [other for other in entries if other.label == entry.label and other != entry]
+        dtype = entry.settings.get("dtype")
+        if not twins:
+            named[entry] = entry.label
+        elif dtype and all(twin.settings.get("dtype") != dtype for twin in twins):
+            named[entry] = entry.label + _pair("dtype", dtype)
+        else:
+            named[entry] = f"{entry.name}@{entry.id}"
+    return named
+
+
+def pick(text: str, entries: Sequence[Entry]) -> Entry | None:
+    """The entry that `text` means, or None if there is none.
+
+    Settings left out mean their defaults or, failing that, the only entry that fits.
+    """
+    spec = Spec.parse(text)
+    fitting = [entry for entry in entries if entry.matches(spec)]
+    plainest = [entry for entry in fitting if entry.changed.keys() <= spec.given.keys()] or fitting
+    if len(plainest) > 1:
+        named = labels(entries)
+        raise MirageError(f"{text} is ambiguous. Name one of: {', '.join(named[e] for e in plainest)}.")
+    return plainest[0] if plainest else None

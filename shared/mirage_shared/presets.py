@@ -1,0 +1,53 @@
+"""The settings of three released codes. Explicit options override them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from mirage_shared.errors import unknown
+
+
+@dataclass(frozen=True)
+class Preset:
+    conditions: Mapping[str, str]  # a condition's name, and the variant that it then means
+    alpha: float
+    beta: float
+    top_k: int = 0  # 0 is no limit
+    greedy_constraint: bool = True  # False: greedy choice ignores the constraint
+    olm_single_tokens: bool = False  # True: OLM reads "Yes" and "No" alone, not every spelling
+    instructions: Mapping[str, str] = field(default_factory=dict)  # by model family
+
+
+PRESETS = {
+    # ustc-hyin/cd_rethink
+    "mirage": Preset(
+        conditions={
+            "noised": "noised:step=900",
+            "icd": "icd:prefix=random",
+            "sid": "sid:select=random:keep=72/576:layer=2",
+        },
+        alpha=1.0,
+        beta=0.2,
+        top_k=50,
+        olm_single_tokens=True,
+    ),
+    # DAMO-NLP-SG/VCD
+    "vcd": Preset(
+        conditions={"noised": "noised:step=500"},
+        alpha=1.0,
+        beta=0.1,
+        instructions={"llava": " Please answer this question with one word."},
+    ),
+    # huofushuo/SID
+    "sid": Preset(
+        conditions={"sid": "sid:select=attention:keep=100/576:layer=2"},
+        alpha=0.5,
+        beta=0.1,
+        greedy_constraint=False,
+    ),
+}
+
+
+def find_preset(name: str) -> Preset:
+    if name not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return PRESETS[name]

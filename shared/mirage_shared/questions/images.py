@@ -1,0 +1,60 @@
+"""The image of a row: a file name, or bytes embedded in the question file."""
+
+import base64
+import binascii
+import hashlib
+
+from mirage_shared.questions.records import IMAGE, Record
+
+_LONGEST_NAME = 64  # VLMEvalKit's own rule: a longer cell is base64
+
+
+def _is_embedded(cell: object) -> bool:
+    if isinstance(cell, str):
+        return len(cell) > _LONGEST_NAME and "." not in cell
+    return isinstance(cell, dict | bytes)
+
+
+def image_name(record: Record) -> str:
+    """The name that a row gives its image; empty if it gives none."""
+    for column in IMAGE:
+        cell = record.cells.get(column)
+        if isinstance(cell, dict) and cell.get("path"):
+            return str(cell["path"])
+        if cell is not None and not _is_embedded(cell) and (name := record.text(column).strip()):
+            return name
+    return ""
+
+
+def _content(record: Record) -> bytes | None:
+    cell = record.cells.get("image")
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    if not _is_embedded(content):
+        return None
+    try:
+        return content if isinstance(content, bytes) else base64.b64decode(str(content), validate=True)
+    except (binascii.Error, ValueError):
+        raise record.error("its image is neither a file name nor whole base64. Mend that cell.") from None
+
+
+class Images:
+    """Reads the images of one file's rows, and keeps one copy of each that is embedded."""
+
+    def __init__(self) -> None:
+        self._by_hash: dict[str, bytes] = {}
+        self._by_name: dict[str, bytes] = {}
+        # VLMEvalKit embeds an image once. The other rows give that row's index in its place.
+        self.by_row_id: dict[str, tuple[str, bytes]] = {}
+
+    def read(self, record: Record) -> tuple[str, bytes | None]:
+        name, content = image_name(record), _content(record)
+        if content is None:
+            if not name:
+                raise record.error("the image is empty. Give its file name.")
+            return name, None
+        key = hashlib.sha256(content).hexdigest()[:16]
+        content = self._by_hash.setdefault(key, content)
+        if not name or self._by_name.setdefault(name, content) is not content:
+            name = f"embedded-{key}"  # one name never stands for two images
+        self.by_row_id[record.id] = name, content
+        return name, content

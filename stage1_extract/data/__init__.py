@@ -1,0 +1,1 @@
+"""Questions and images, made ready."""

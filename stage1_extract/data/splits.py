@@ -1,0 +1,148 @@
+"""POPE's three splits for any images with COCO-format annotations (Li et al. 2023, arXiv 2305.10355)."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from mirage_shared.errors import MirageError, log
+from mirage_shared.naming import digest
+from mirage_shared.questions.built_in import SPLITS
+
+MAX_BYTES = 2**30  # COCO's largest, instances_train2017.json, is under half of this
+
+Objects = dict[str, list[str]]  # an image's file name, and the names of the objects in it
+
+_FIELDS = {"images", "annotations", "categories", "id", "file_name", "name", "image_id", "category_id"}
+
+
+def build_questions(
+    annotations: str | Path,
+    out: str | Path,
+    *,
+    name: str | None = None,
+    limit_images: int = 500,
+    per_image: int = 3,
+    seed: int = 0,
+) -> list[Path]:
+    """Write `<name>-random.jsonl`, `-popular` and `-adversarial` in the folder `out`, and return them.
+
+    Each image drawn is asked about `per_image` objects that it shows and as many that it does not.
+    """
+    name = name or Path(annotations).stem
+    if limit_images < 1 or per_image < 1:
+        raise MirageError("The number of images, and of questions for each, must be 1 or more.")
+    if Path(name).name != name:
+        raise MirageError(f"The name {name!r} is a path. Give a plain name, and the folder as --out.")
+    objects, kinds = _read_objects(Path(annotations))
+    suitable = [
+        image for image, shown in objects.items() if per_image <= len(shown) <= len(kinds) - per_image
+    ]
+    if not suitable:
+        raise MirageError(
+            f"No image in {annotations} shows {per_image} of its {len(kinds)} annotated kinds of object "
+            f"and lacks {per_image} others. Ask for fewer with --per-image."
+        )
+    if len(suitable) < limit_images:
+        log.warning(
+            f"Using all {len(suitable):,} images that show {per_image} kinds of object and lack as many."
+        )
+    chosen = {image: objects[image] for image in _shuffled(suitable, seed)[:limit_images]}
+    contents = {
+        Path(out) / f"{name}-{split}.jsonl": "".join(
+            json.dumps({"question_id": number, "image": image, "text": _wording(thing), "label": label})
+            + "\n"
+            for number, (image, thing, label) in enumerate(_probes(split, chosen, kinds, per_image, seed), 1)
+        ).encode()
+        for split in SPLITS
+    }
+    _write(contents)
+    return list(contents)
+
+
+def _wording(thing: str) -> str:
+    return f"Is there {'an' if thing[0].lower() in 'aeiou' else 'a'} {thing} in the image?"
+
+
+def _shuffled(names: Iterable[str], *seed: object) -> list[str]:
+    """By hash, so that a seed gives one order on any machine and in any release."""
+    return sorted(names, key=lambda name: digest([*seed, name]))
+
+
+def _by_count(counts: Counter[str]) -> list[str]:
+    return sorted(counts, key=lambda thing: (-counts[thing], thing))
+
+
+def _probes(
+    split: str, chosen: Objects, kinds: list[str], per_image: int, seed: int
+) -> Iterator[tuple[str, str, str]]:
+    """(image, object, label): a present object, then an absent one. Counts are over the chosen images."""
+    frequency = Counter(chain.from_iterable(chosen.values()))
+    together: dict[str, Counter[str]] = defaultdict(Counter)
+    for shown in chosen.values():
+        for thing in shown:
+            together[thing].update(shown)
+    popular, companions = _by_count(frequency), {thing: _by_count(together[thing]) for thing in together}
+    for image, shown in chosen.items():
+        taken = set(shown)
+        for present in shown[:per_image]:
+            preferred = {"random": [], "popular": popular, "adversarial": companions[present]}[split]
+            absent = next((thing for thing in preferred if thing not in taken), None)
+            if absent is None:
+                free = [thing for thing in popular if thing not in taken] or [
+                    k for k in kinds if k not in taken
+                ]
+                absent = free[int(digest([seed, image, present]), 16) % len(free)]
+            taken.add(absent)
+            yield image, present, "yes"
+            yield image, absent, "no"
+
+
+def _read_objects(path: Path) -> tuple[Objects, list[str]]:
+    """Each image's objects in the order of their annotations, and every kind that some image shows."""
+    mend = "Give a COCO instances file, with images, annotations and categories."
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise MirageError(f"{path} is over the limit of {MAX_BYTES >> 20:,} MiB. Use a part of it.")
+        # Outlines are most of the file, and are dropped as they are read.
+        coco = json.loads(path.read_bytes(), object_pairs_hook=lambda p: {k: v for k, v in p if k in _FIELDS})
+        files = {str(image["id"]): image["file_name"].strip() for image in coco["images"]}
+        kinds = {str(kind["id"]): kind["name"].strip() for kind in coco["categories"]}
+        pairs = [(str(row["image_id"]), str(row["category_id"])) for row in coco["annotations"]]
+    except OSError as error:
+        raise MirageError(f"Cannot read {path}: {error.strerror}. {mend}") from None
+    except KeyError as error:
+        raise MirageError(f"{path} lacks the field {error}. {mend}") from None
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise MirageError(f"{path} is not COCO-format JSON ({error}). {mend}") from None
+    if len(files) < len(coco["images"]) or len(kinds) < len(coco["categories"]):
+        raise MirageError(f"{path} gives one id to two images or two categories. Give each its own.")
+    objects: dict[str, dict[str, None]] = defaultdict(dict)
+    for number, (image, kind) in enumerate(pairs, 1):
+        if not files.get(image) or not kinds.get(kind):
+            raise MirageError(
+                f"{path}, annotation {number}: image_id {image} or category_id {kind} is not listed with a "
+                "name. Add it, or remove the annotation."
+            )
+        objects[files[image]][kinds[kind]] = None
+    # A category that is never annotated may be one that nobody looked for, so its absence proves nothing.
+    return {image: list(shown) for image, shown in objects.items()}, sorted(set().union(*objects.values()))
+
+
+def _write(contents: dict[Path, bytes]) -> None:
+    try:
+        for path, content in contents.items():
+            if path.exists() and path.read_bytes() != content:
+                raise MirageError(
+                    f"{path} holds other questions. Delete it, or choose another name or folder."
+                )
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = path.with_name(f".{path.name}.tmp")
+            unfinished.write_bytes(content)
+            unfinished.replace(path)
+    except OSError as error:
+        raise MirageError(
+            f"Cannot write {error.filename or path}: {error.strerror}. Choose another --out."
+        ) from None

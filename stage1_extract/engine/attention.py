@@ -1,0 +1,115 @@
+"""Attention over a tree, in blocks, so that its cost grows with the tree's depth and not with its size.
+
+The library's own layers call `tree_attention` through transformers' attention interface.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AttentionInterface
+
+from stage1_extract.engine.tree import Nodes, Run, Tree
+from stage1_extract.models.base import NotPackable
+from stage1_extract.models.devices import send
+from stage1_extract.models.kernels import attend, fused
+
+_BLOCK = 256  # queries under one mask
+
+
+@dataclass(frozen=True)
+class _Block:
+    queries: slice
+    keys: Tensor
+    mask: Tensor | None  # None: a chain from the root, which is plainly causal and can use the flash kernel
+
+
+class KeysTaken(Exception):
+    """Ends a layer early: its keys and values were all that was needed."""
+
+
+@dataclass
+class Plan:
+    """How one tree's nodes attend. It is handed to the layers in place of a mask."""
+
+    tree: Tree
+    queries: Nodes | None = None  # sorted; if given, only these nodes go through the layer
+    memory: tuple[Tensor, Tensor] | None = None  # then these are all the nodes' keys and values
+    watched: Sequence[int] = ()  # sequences whose last token's attention is wanted
+    weights: dict[int, Tensor] = field(default_factory=dict)  # and that attention, averaged over heads
+    _blocks: dict[torch.device, list[_Block]] = field(default_factory=dict)
+
+    def blocks(self, like: Tensor) -> list[_Block]:
+        if like.device not in self._blocks:
+            blocks = [self._block(runs, like) for runs in _grouped(self.tree.runs)]
+            self._blocks[like.device] = blocks
+        return self._blocks[like.device]
+
+    def _block(self, runs: Sequence[Run], like: Tensor) -> _Block:
+        # Depth first, whatever a block's nodes see outside it is an ancestor of its first node.
+        first, start, stop = runs[0], runs[0].start, runs[-1].stop
+        queries = np.arange(start, stop)
+        keys = np.concatenate([self.tree.paths[first.sequence][: first.shared], queries])
+        index = send(torch.from_numpy(keys), like.device)
+        if self.queries is not None:
+            start, stop = np.searchsorted(self.queries, [start, stop])
+            queries = self.queries[start:stop]
+        elif len(runs) == 1 and first.shared < len(queries):
+            return _Block(slice(start, stop), index, None)
+        seen = send(torch.from_numpy(self.tree.sees(queries, keys)), like.device)
+        return _Block(slice(start, stop), index, like.new_full(seen.shape, -torch.inf).masked_fill_(seen, 0))
+
+
+def _grouped(runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """Short runs together, and a long one (an image) alone."""
+    group: list[Run] = []
+    for run in runs:
+        if group and run.stop - group[0].start > _BLOCK:
+            yield group
+            group = []
+        group.append(run)
+    yield group
+
+
+def tree_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Plan,
+    scaling: float,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """Takes [1, head, node, size] and gives [1, node, head, size], as the interface asks."""
+    for option in ("sliding_window", "softcap", "s_aux"):
+        if options.get(option) is not None:
+            raise NotPackable(f"its attention uses {option}")
+    plan = attention_mask
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    if plan.queries is not None:
+        if plan.memory is None:
+            plan.memory = key, value
+            raise KeysTaken
+        key, value = plan.memory
+    for sequence in plan.watched:
+        path = plan.tree.paths[sequence]
+        keys = key[send(torch.from_numpy(path), key.device)].float()
+        last = query[int(path[-1])].float().reshape(keys.shape[1], -1, keys.shape[2])
+        plan.weights[sequence] = (torch.einsum("hgd,nhd->hgn", last, keys) * scaling).softmax(-1).mean((0, 1))
+
+    output = query.new_empty(*query.shape[:2], value.shape[-1])
+    for block in plan.blocks(query):
+        keys, values = (states.index_select(0, block.keys).transpose(0, 1) for states in (key, value))
+        if block.mask is None:  # the ancestors' queries make it square, and their results are dropped
+            queries = query.index_select(0, block.keys).transpose(0, 1)
+            attended = fused(queries, keys, values, scaling, is_causal=True)
+        else:
+            attended = attend(query[block.queries].transpose(0, 1), keys, values, block.mask, scaling)
+        output[block.queries] = attended.transpose(0, 1)[block.queries.start - block.queries.stop :]
+    return output[None], None
+
+
+AttentionInterface.register("mirage_tree", tree_attention)

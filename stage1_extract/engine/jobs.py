@@ -1,0 +1,130 @@
+"""From an image, a question and a variant to what the model is given."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+
+from mirage_shared.errors import MirageError
+from stage1_extract.conditions.paper import Pruning
+from stage1_extract.conditions.registry import Prompt, Variant
+from stage1_extract.data.subjects import Subject
+from stage1_extract.engine.ahead import ahead
+from stage1_extract.models.base import Model, Tokens, View
+from stage1_extract.models.setups import Setup
+
+# Questions prepared at a time. It bounds the memory of an image with thousands.
+_GROUP = 48
+
+Wanted = Sequence[tuple[str, Sequence[Variant]]]  # questions, each with its variants, `clean` first
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One row to compute."""
+
+    variant: Variant
+    image_hash: str
+    question: str
+    prompt: Prompt
+    tokens: Tokens
+    view: View | None
+    pruning: Pruning | None = None
+    shown_hash: str | None = None
+
+
+class Preparer:
+    """Makes one image's jobs. The image is decoded once, and each of its views is made once."""
+
+    def __init__(self, setup: Setup, model: Model, subject: Subject) -> None:
+        self.setup, self.model, self.subject = setup, model, subject
+        self._views: dict[Variant | None, tuple[View, str | None]] = {}
+        self._lock = threading.Lock()
+
+    def jobs(self, wanted: Wanted) -> list[Job]:
+        with self._lock:
+            return [self._job(question, variant) for question, variants in wanted for variant in variants]
+
+    def _job(self, question: str, variant: Variant) -> Job:
+        prompt, changes = self.setup.prompt(question), variant.condition.changes
+        if changes == "prompt":
+            prompt = self._apply(variant, prompt, question, Prompt)
+        changes_view = changes in ("image", "pixels", "others")
+        view, shown = (
+            self._view(variant if changes_view else None, question) if prompt.image else (None, None)
+        )
+        tokens = self.model.tokens(prompt, view)
+        if len(tokens.ids) > self.model.max_length:
+            raise MirageError(
+                f"The prompt for {question[:60]!r} on {self.subject.picture.name} has {len(tokens.ids)} "
+                f"tokens, and this model takes {self.model.max_length}. Shorten it."
+            )
+        pruning = self._pruning(variant, tokens, question) if changes == "image_tokens" else None
+        return Job(variant, self.subject.picture.hash, question, prompt, tokens, view, pruning, shown)
+
+    def _view(self, variant: Variant | None, question: str) -> tuple[View, str | None]:
+        if variant in self._views:
+            return self._views[variant]
+        made = (
+            self._changed(variant, question)
+            if variant
+            else (self.model.view(self.subject.picture.open()), None)
+        )
+        if not (variant and variant.per_question):
+            self._views[variant] = made
+        return made
+
+    def _changed(self, variant: Variant, question: str) -> tuple[View, str | None]:
+        if variant.condition.changes == "others":
+            others = [picture for picture in self.subject.pool if picture.hash != self.subject.picture.hash]
+            other = variant.apply(others, self.subject.picture.hash, question)
+            return self.model.view(other.open()), other.hash
+        clean, _ = self._view(None, question)
+        if variant.condition.changes == "image":  # on a copy, as is all below: a function may work in place
+            return self.model.view(
+                self._apply(variant, clean.image.copy(), question, Image).convert("RGB")
+            ), None
+        before = clean.inputs["pixel_values"].float().numpy()
+        after = self._apply(variant, before.copy(), question, np.ndarray)
+        if after.shape != before.shape:
+            raise MirageError(
+                f"{variant.entry.label} must return the shape {before.shape}, not {after.shape}."
+            )
+        pixels = torch.from_numpy(np.ascontiguousarray(after, np.float32))
+        return replace(clean, inputs=clean.inputs | {"pixel_values": pixels}, features=None), None
+
+    def _pruning(self, variant: Variant, tokens: Tokens, question: str) -> Pruning:
+        pruning: Pruning = self._apply(variant, len(tokens.image), question, Pruning)
+        layers = len(self.model.decoder.layers)
+        if pruning.count == len(tokens.image) or pruning.layer >= layers:
+            raise MirageError(
+                f"{variant.entry.label} would equal clean: this model has {len(tokens.image)} image tokens "
+                f"and layers 0 to {layers - 1}. Lower keep or layer."
+            )
+        return pruning
+
+    def _apply(self, variant: Variant, subject: Any, question: str, kind: type) -> Any:
+        result = variant.apply(subject, self.subject.picture.hash, question)
+        if not isinstance(result, kind):
+            raise MirageError(
+                f"The condition {variant.entry.label} returned {type(result).__name__}. "
+                f"It must return the changed {variant.condition.changes}."
+            )
+        return result
+
+
+def prepare(setup: Setup, model: Model, work: Iterable[tuple[Subject, Wanted]]) -> Iterator[list[Job]]:
+    """Groups of jobs in order, made a little ahead on other threads, so that the device never waits."""
+
+    def tasks() -> Iterator[Callable[[], list[Job]]]:
+        for subject, wanted in work:
+            preparer = Preparer(setup, model, subject)
+            for start in range(0, len(wanted), _GROUP):
+                yield partial(preparer.jobs, wanted[start : start + _GROUP])
+
+    return ahead(tasks(), 1 if model.device.type == "cpu" else 4)

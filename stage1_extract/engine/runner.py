@@ -1,0 +1,150 @@
+"""Jobs into passes of bounded size, and passes into hidden states."""
+
+import gc
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from mirage_shared.errors import MirageError, log
+from stage1_extract.conditions.registry import Variant
+from stage1_extract.engine.ahead import ahead
+from stage1_extract.engine.check import check_definition, check_job
+from stage1_extract.engine.jobs import Job
+from stage1_extract.engine.packed import packed_pass, packing
+from stage1_extract.engine.plain import plain_pass
+from stage1_extract.models.base import Model
+from stage1_extract.models.devices import out_of_memory
+
+# Tokens in a pass. A GPU needs many to be busy; a CPU does best while they fit in its caches.
+BUDGET = {"cpu": 2048, "mps": 4096, "cuda": 12288}
+MAX_JOBS = 256  # each has a whole vocabulary of logits on its way out
+
+Pass = tuple[Sequence[Job], Tensor, Tensor]  # jobs, hidden states, logits
+Batch = tuple[list[Job], list[Job]]  # jobs to compute, and jobs with no image whose prompt has come before
+
+
+def _opening(job: Job) -> Hashable:
+    return job.view, job.prompt.system
+
+
+def _halves(jobs: Sequence[Job]) -> tuple[Sequence[Job], Sequence[Job]]:
+    """Between openings if there are several, so that none is computed twice. Clean rows stay ahead."""
+    clean_first = sorted(jobs, key=lambda job: job.variant.entry.name != "clean")
+    openings = list(dict.fromkeys(map(_opening, clean_first)))
+    if len(openings) == 1:
+        return jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
+    first = set(openings[: len(openings) // 2])
+    return [job for job in jobs if _opening(job) in first], [
+        job for job in jobs if _opening(job) not in first
+    ]
+
+
+def size(jobs: Sequence[Job]) -> int:
+    """At least the tokens in their tree: each opening up to its image's end once, and each job's own."""
+    openings, own = {}, 0
+    for job in jobs:
+        shared = int(job.tokens.image[-1]) + 1 if len(job.tokens.image) else 0
+        openings[_opening(job)] = shared
+        own += len(job.tokens.ids) - shared + (job.pruning.count if job.pruning else 0)
+    return sum(openings.values()) + own
+
+
+class Runner:
+    def __init__(self, model: Model, packed: bool, unchecked: set[Variant], blind: dict[str, Tensor]) -> None:
+        self.model, self.packed = model, packed
+        self.unchecked = unchecked  # variants that have yet to pass the start-up check
+        self.blind = blind  # the hidden state of each prompt that has no image, so that it is computed once
+        self.claimed = set(blind)
+        self.target = BUDGET[model.device.type]
+        self.limit = 2 * max(self.target, 4096)  # one image may go over: splitting it can repeat work
+        # Two passes at once, each on half of the cores, wait for each other less than one pass's threads do.
+        even = torch.get_num_threads() % 2 == 0
+        self.lanes = 2 if packed and model.known_to_pack and model.is_small_on_cpu and even else 1
+
+    def run(self, groups: Iterable[Sequence[Job]]) -> Generator[Pass, None, None]:
+        """Each pass's jobs, with their hidden states and logits. A clean row comes before its variants."""
+        for passes, repeats in self._done(self._batches(groups)):
+            for jobs, hidden, logits in passes:
+                self.blind.update(
+                    {j.tokens.text: hidden[i].clone() for i, j in enumerate(jobs) if not j.view}
+                )
+                yield jobs, hidden, logits
+            if repeats:
+                hidden = torch.stack([self.blind[job.tokens.text] for job in repeats])
+                yield repeats, hidden, self.model.head(hidden)
+
+    def _batches(self, groups: Iterable[Sequence[Job]]) -> Iterator[Batch]:
+        jobs: list[Job] = []
+        repeats: list[Job] = []
+        for group in groups:
+            if size([*jobs, *group]) > self.target or len(jobs) + len(repeats) + len(group) > MAX_JOBS:
+                yield jobs, repeats
+                jobs, repeats = [], []
+            for job in group:
+                (repeats if not job.view and job.tokens.text in self.claimed else jobs).append(job)
+                self.claimed.update(() if job.view else [job.tokens.text])
+        yield jobs, repeats
+
+    def _done(self, batches: Iterator[Batch]) -> Iterator[tuple[Iterable[Pass], list[Job]]]:
+        while (self.unchecked or self.lanes == 1) and (batch := next(batches, None)):
+            yield self._fitted(batch[0]), batch[1]
+        if self.unchecked or self.lanes == 1:
+            return
+
+        @torch.inference_mode()
+        def lane(jobs: list[Job], repeats: list[Job]) -> tuple[list[Pass], list[Job]]:
+            return list(self._fitted(jobs)), repeats
+
+        threads = torch.get_num_threads()
+        torch.set_num_threads(threads // self.lanes)
+        try:
+            with packing(self.model):
+                yield from ahead((partial(lane, *batch) for batch in batches), self.lanes)
+        finally:
+            torch.set_num_threads(threads)
+
+    def _fitted(self, jobs: Sequence[Job]) -> Iterator[Pass]:
+        if not jobs:
+            return
+        if len(jobs) == 1 or (self.packed and size(jobs) <= self.limit and len(jobs) <= MAX_JOBS):
+            try:
+                hidden = self._hidden(jobs)
+                logits = self.model.head(hidden)
+            except RuntimeError as error:
+                if not out_of_memory(error):
+                    raise
+            else:
+                yield jobs, hidden, logits
+                return
+            self._shrink(jobs)  # out here, where the error no longer holds on to the pass's tensors
+        for half in _halves(jobs):
+            yield from self._fitted(half)
+
+    def _shrink(self, jobs: Sequence[Job]) -> None:
+        if len(jobs) == 1:
+            raise MirageError(
+                "The device ran out of memory on a single question. What was computed is cached. "
+                "Free some memory or add a GPU, then run the same command again."
+            )
+        self.limit = size(jobs) * 3 // 4
+        self.target = min(self.target, self.limit)
+        log.warning("Out of memory: going on with passes of at most %d tokens.", self.limit)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def _hidden(self, jobs: Sequence[Job]) -> Tensor:
+        unchecked = {job.variant: index for index, job in enumerate(jobs) if job.variant in self.unchecked}
+        if self.packed:
+            result = packed_pass(self.model, jobs)
+            hidden = result.hidden
+            for index in unchecked.values():  # the last of each variant
+                check_job(self.model, jobs[index], hidden[index], result.kept.get(index))
+        else:
+            plain = plain_pass(self.model, jobs[0])
+            hidden = plain.hidden[None]
+            if unchecked:
+                check_definition(self.model, jobs[0], plain)
+        self.unchecked -= unchecked.keys()
+        return hidden.to(self.model.head.weight.device)

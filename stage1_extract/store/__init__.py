@@ -1,0 +1,1 @@
+"""What the cache lacks, and writing it."""

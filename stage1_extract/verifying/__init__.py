@@ -1,0 +1,1 @@
+"""`extract verify`: the cache against the model's own `generate`."""

@@ -1,0 +1,186 @@
+"""`extract verify`: do the cache and Stage 2 give the answers that the model itself generates?"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mirage_shared.cache.store import Cache
+from mirage_shared.errors import MirageError
+from mirage_shared.plugins import load_plugins
+from mirage_shared.presets import find_preset
+from mirage_shared.questions.sources import load_data
+from stage1_extract.conditions.registry import CONDITIONS, Variant, parse_variant, parse_variants
+from stage1_extract.data.subjects import select
+from stage1_extract.engine.check import TOLERANCE
+from stage1_extract.engine.jobs import Preparer
+from stage1_extract.extraction import Paths, several
+from stage1_extract.models.devices import exact_inference
+from stage1_extract.models.setups import Setup, resolve_setup
+from stage1_extract.progress import progress
+from stage1_extract.store.inventory import Inventory, Key
+from stage1_extract.verifying.generation import RULES, Rule, Step, generate
+
+
+@dataclass(frozen=True)
+class Verification:
+    """One decoder's counts, each out of `questions`."""
+
+    decoder: str
+    questions: int
+    agreed: int  # generate's first token is Stage 2's answer
+    near_ties: int  # it is not, but this precision's rounding could make it so
+    first_token_decides: int  # the whole answer says what its first token says, and not the opposite too
+    example: str  # a generated answer: one that its first token does not decide, if there is any
+
+
+def verify(
+    model: str | Path,
+    data: Paths,
+    *,
+    questions: int = 8,
+    images: Paths = (),
+    cache: str | Path = "cache",
+    condition: str | Sequence[str] = (),
+    preset: str | None = None,
+    instruction: str | None = None,
+    system: str | None = None,
+    revision: str | None = None,
+    dtype: str = "auto",
+    device: str = "auto",
+    limit_images: int | None = None,
+    skip_missing: bool = False,
+    plugin: Paths = (),
+) -> list[Verification]:
+    """Run `generate` under each built-in decoder that the cache can serve, greedily and at its defaults."""
+    load_plugins(several(plugin))
+    chosen = find_preset(preset) if preset else None
+    setup = resolve_setup(
+        str(model),
+        preset=chosen,
+        instruction=instruction,
+        system=system,
+        revision=revision,
+        dtype=dtype,
+        device=device,
+    )
+    named = parse_variants(several(condition) or [n for n in CONDITIONS if n in _used()], chosen)
+    inventory = Inventory(Cache(cache).setup(setup.entry), named)
+    cached = set().union(*inventory.done.values())
+    variants = {variant.entry.name: variant for variant in named if variant in cached}
+    folders = [Path(folder).expanduser() for folder in several(images)]
+    selection = select(
+        load_data(several(data)),
+        folders,
+        limit=limit_images,
+        skip_missing=skip_missing,
+        known=inventory.images(),
+        pools="other-image" in variants,
+    )
+    ready = [
+        (subject, question)
+        for subject in selection.subjects
+        for question in subject.questions
+        if cached and inventory.done.get((subject.picture.hash, question)) == cached
+    ]
+    if not ready or parse_variant("clean").entry not in [variant.entry for variant in cached]:
+        raise MirageError(
+            f"{cache} holds none of these questions for this setup. Run `extract` with these options."
+        )
+    picked = [ready[index] for index in np.random.RandomState(0).permutation(len(ready))[:questions]]
+    rules = {name: r for name, r in RULES.items() if {r.base, r.contrast or r.base} <= variants.keys()}
+    keys = [(subject.picture.hash, question) for subject, question in picked]
+    expected = _stage2_answers(setup, inventory, variants, rules, keys)
+
+    loaded, tokens = setup.load(), inventory.store.tokens()
+    said, texts = tokens["answer"].to_pylist(), tokens["text"].to_pylist()
+    answers = {
+        word: torch.tensor([i for i, each in enumerate(said) if each == word]) for word in ("yes", "no")
+    }
+    results = {name: Verification(name, len(picked), 0, 0, 0, "") for name in rules}
+    with exact_inference(), progress(len(picked) * len(rules), "answers") as advance:
+        for (subject, question), key in zip(picked, keys, strict=True):
+            made = Preparer(setup, loaded, subject).jobs([(question, list(variants.values()))])
+            jobs = dict(zip(variants, made, strict=True))
+            for name, rule in rules.items():
+                ids, step = generate(loaded, rule, jobs[rule.base], jobs.get(rule.contrast or ""), answers)
+                first, text = said[ids[0]] or "other", "".join(texts[i] for i in ids)
+                agreed, so_far = first == expected[name][key], results[name]
+                near = expected[name][key] in _within_rounding(rule, step, said, TOLERANCE[loaded.dtype])
+                decides = set(re.findall(r"\b(?:yes|no)\b", text.lower())) == {first} - {"other"}
+                results[name] = replace(
+                    so_far,
+                    agreed=so_far.agreed + agreed,
+                    near_ties=so_far.near_ties + (near and not agreed),
+                    first_token_decides=so_far.first_token_decides + decides,
+                    example=so_far.example if so_far.example and decides else text,
+                )
+                advance(1)
+    return list(results.values())
+
+
+def _used() -> set[str | None]:
+    return {name for rule in RULES.values() for name in (rule.base, rule.contrast)}
+
+
+def _within_rounding(rule: Rule, step: Step, said: Sequence[str | None], tolerance: float) -> set[str]:
+    """The answers that the decoder can give if yes moves against no by what rounding does."""
+    slack = torch.zeros_like(step.logits).index_fill(0, step.yes, tolerance * float(step.logits.std()) / 2)
+    moved = (
+        replace(step, logits=step.logits + a * slack, contrast=step.contrast + b * slack)
+        for a, b in product((-1, 1), repeat=2)
+    )
+    return {said[int(rule.scores(each).argmax())] or "other" for each in moved}
+
+
+def _stage2_answers(
+    setup: Setup,
+    inventory: Inventory,
+    variants: Mapping[str, Variant],
+    rules: Mapping[str, Rule],
+    keys: list[Key],
+) -> dict[str, dict[Key, str]]:
+    """Ask the `decode` command itself, since the stages do not import each other."""
+    cache = Cache(inventory.store.path.parents[1])
+    answers: dict[str, dict[Key, str]] = {name: {} for name in rules}
+    waiting = set(keys)
+    for table_name in inventory.store.variant(variants["clean"].entry).asked():
+        data, table = cache.read_data(table_name)
+        rows = {
+            (row["question_id"], row["image"], row["question"]): (row["image_hash"], row["question"])
+            for row in table.to_pylist()
+        }
+        if not waiting.intersection(rows.values()):
+            continue
+        for name, rule in rules.items():
+            used = variants[rule.contrast or rule.base].entry
+            command = ["--cache", str(cache.root), "--model", f"{setup.entry.name}@{setup.entry.id}"]
+            command += ["--data", f"{data}@{table_name.rpartition('-')[2]}", "--allow-partial"]
+            command += ["--decoder", name, *rule.options]
+            command += ["--condition", f"{used.name}@{used.id}"] if used.name != "clean" else []
+            for line in _decode(command):
+                key = rows.get((str(line["question_id"]), line["image"], line["prompt"]))
+                if key in waiting:
+                    answers[name][key] = line["text"].lower()
+        waiting = {key for key in waiting if any(key not in found for found in answers.values())}
+    if waiting:
+        raise MirageError("`decode` does not serve these questions. Run `extract` with these options first.")
+    return answers
+
+
+def _decode(options: Sequence[str]) -> list[dict[str, str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "answers.jsonl")
+        command = [sys.executable, "-m", "stage2_decode", *options, "--answers", str(path)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise MirageError(f"`decode` failed: {done.stderr.strip().removeprefix('Error: ')}")
+        return [json.loads(line) for line in path.read_bytes().splitlines()]

@@ -1,0 +1,1 @@
+"""Tables in every format, for the terminal and the report."""

@@ -1,0 +1,63 @@
+"""Writing one run's answers in the form that POPE's and VCD's scoring scripts read."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from mirage_shared.errors import MirageError
+from stage2_decode.scoring import metrics
+from stage2_decode.scoring.comparison import Comparison
+from stage2_decode.scoring.draws import draw, uniforms
+
+_WORDS = {metrics.NO: "No", metrics.YES: "Yes", metrics.OTHER: "Other"}
+
+
+def _may_replace(path: Path) -> bool:
+    """Only an earlier --answers file: this one is easily taken for an input, and answers are costly."""
+    try:
+        if not path.is_file():
+            return True
+        with path.open("rb") as file:
+            first = file.readline(2**20)
+    except OSError:
+        return True  # writing it then gives the cause
+    return not first or b'"p_yes": ' in first
+
+
+def write_answers(comparisons: Sequence[Comparison], path: Path) -> None:
+    """Under sampling, the answers are the draw of seed 0."""
+    results = sum(len(c.runs) * len(c.questions.sources) for c in comparisons)
+    if results > 1:
+        raise MirageError(
+            f"--answers holds one setting on one data, and this asks for {results:,}. "
+            "Name one --model, --data, --decoder and --strategy, with one value for each setting."
+        )
+    if not _may_replace(path):
+        raise MirageError(
+            f"--answers writes a file, and {path} holds something else. Give it another name. "
+            "To score answers that you already have, run: decode score FILE --data DATA"
+        )
+    (comparison,) = comparisons
+    p_yes, p_no = comparison.answers(comparison.runs[0])
+    said = draw(p_yes, p_no, uniforms(comparison.questions, 0))
+    lines = [
+        {
+            # The scripts compare ids with those of the question file, where they are numbers.
+            "question_id": int(row.id) if re.fullmatch(r"0|[1-9][0-9]{0,14}", row.id) else row.id,
+            "image": row.image,
+            "prompt": row.question,
+            "text": _WORDS[answer],
+            "answer": _WORDS[answer],
+            "p_yes": yes,
+            "p_no": no,
+        }
+        for row, answer, yes, no in zip(
+            comparison.questions.rows, said, p_yes.tolist(), p_no.tolist(), strict=True
+        )
+    ]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(json.dumps(line) + "\n" for line in lines), "utf-8")
+    except OSError as error:
+        raise MirageError(f"Cannot write {path}: {error.strerror}. Give --answers another file.") from None

@@ -1,0 +1,54 @@
+"""What a cache holds."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mirage_shared import recipes
+from stage2_decode.display.tables import frame
+from stage2_decode.loading.data import read_tables
+from stage2_decode.loading.setups import read_setups
+from stage2_decode.plan.request import user_path
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def info(cache: str | Path = "cache") -> "pl.DataFrame":
+    """A row for each model, data and condition in a cache.
+
+    `n` rows are cached, which are `coverage` of the data. `status` is complete, unfinished or outdated, and
+    `hidden_states` is whether the whole vocabulary can be rebuilt.
+    """
+    return frame(info_records(user_path(cache)))
+
+
+def info_records(root: Path) -> list[dict[str, Any]]:
+    cache, setups = read_setups(root)
+    variants = {setup: {v.entry: v.asked() for v in setup.store.variants()} for setup in setups}
+    cached = read_tables(cache, {t for of_setup in variants.values() for ts in of_setup.values() for t in ts})
+    records = []
+    for setup in setups:
+        setup.look_at(cached)
+        for data in cached:
+            for variant, tables in sorted(variants[setup].items(), key=lambda item: item[0].name != "clean"):
+                if not (asked := data.asked(tables)).any():
+                    continue
+                places = setup.places(variant)
+                parts = places.part[setup.pair_of[data][asked]]
+                files = [
+                    places.paths[part].with_suffix(".safetensors") for part in set(parts.tolist()) - {-1}
+                ]
+                n = int((parts >= 0).sum())
+                status = "complete" if n == len(parts) else "unfinished"
+                records.append(
+                    {
+                        "model": setup.label,
+                        "data": data.label,
+                        "condition": setup.labels.get(variant, variant.label),
+                        "n": n,
+                        "coverage": n / len(asked),
+                        "status": status if recipes.is_current(variant) else "outdated",
+                        "hidden_states": all(path.exists() for path in (setup.store.head_path, *files)),
+                    }
+                )
+    return records

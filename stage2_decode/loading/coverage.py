@@ -1,0 +1,134 @@
+"""Which variants each decoder reads for one setup and data, and on which rows they can be compared."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from mirage_shared import naming, recipes
+from mirage_shared.arrays import Mask
+from mirage_shared.decoders.registry import Decoder
+from mirage_shared.errors import MirageError, log, unknown
+from mirage_shared.naming import Entry, Spec
+from stage2_decode.loading.data import CachedData
+from stage2_decode.loading.lookup import NotCached
+from stage2_decode.loading.setups import CachedSetup
+from stage2_decode.plan.request import Request
+
+
+class Wish(NamedTuple):
+    decoder: Decoder
+    conditions: tuple[str, ...]  # variants, as typed
+    needed: bool  # false where it is only part of "all that the cache can serve"
+
+
+class Reading(NamedTuple):
+    decoder: Decoder
+    variants: tuple[Entry, ...]
+
+
+def wishes(request: Request, decoders: Sequence[Decoder]) -> list[Wish]:
+    """A --condition goes to the decoders that read a condition of its name. If none does, to `plain`."""
+    typed = {text: Spec.parse(text).name for text in request.conditions}
+    read = {name for decoder in decoders for name in decoder.conditions} - {"clean"}
+    alone = [text for text, name in typed.items() if name not in read]
+    if (spare := [t for t in alone if typed[t] != "clean"]) and all(d.name != "plain" for d in decoders):
+        reads = "; ".join(f"{d.name} reads {' and '.join(d.conditions)}" for d in decoders)
+        raise MirageError(
+            f"--condition {spare[0]} applies to none of the chosen decoders ({reads}). "
+            "Leave it out, or decode it alone with --decoder plain."
+        )
+    found = []
+    for decoder in decoders:
+        options = [[text for text in typed if typed[text] == name] or [name] for name in decoder.conditions]
+        if decoder.name == "plain" and alone:
+            options = [alone if request.decoders else ["clean", *alone]]
+        for texts in product(*options):
+            needed = bool(request.decoders) or any(typed.get(text, "clean") != "clean" for text in texts)
+            found.append(Wish(decoder, tuple(_with_preset(request, text) for text in texts), needed))
+    return found
+
+
+def _with_preset(request: Request, text: str) -> str:
+    spec = Spec.parse(text)
+    if request.preset is None or spec.id or spec.name not in request.preset.conditions:
+        return text
+    given = {**Spec.parse(request.preset.conditions[spec.name]).given, **spec.given}
+    return spec.name + "".join(f":{key}={value}" for key, value in given.items())
+
+
+def line_up(
+    request: Request, setup: CachedSetup, data: CachedData, wished: Sequence[Wish]
+) -> tuple[tuple[Reading, ...], Mask]:
+    """What can be served, and the rows that all of it covers."""
+    cached = setup.variants_for(data)
+    picked = {text: naming.pick(text, cached) for wish in wished for text in ("clean", *wish.conditions)}
+    needed = dict.fromkeys(["clean", *(text for wish in wished if wish.needed for text in wish.conditions)])
+    if missing := [text for text in needed if picked[text] is None]:
+        raise _lacking(request, setup, data, missing)
+    variants = {text: variant for text, variant in picked.items() if variant}
+    rows = {text: _cached_rows(request, setup, data, variant) for text, variant in variants.items()}
+    asked = {text: data.asked(setup.asked[variant]) for text, variant in variants.items()}
+    served = np.logical_and.reduce([rows[text] for text in needed])
+    readings = []
+    for decoder, texts, is_needed in wished:
+        if absent := [text for text in texts if text not in variants]:
+            name = Spec.parse(absent[0]).name
+            if any(variant.entry.name == name for variant in setup.store.variants()):
+                log.warning(
+                    "%s is left out. %s", decoder.name, _lacking(request, setup, data, absent).message
+                )
+        elif is_needed or all(rows[text].any() and (asked[text] >= served).all() for text in texts):
+            readings.append(Reading(decoder, tuple(variants[text] for text in texts)))
+        else:
+            log.warning(
+                "%s is left out: %s covers less of %s than the others. "
+                "Name it in --decoder to compare on that part.",
+                *(decoder.name, texts[-1], data.label),
+            )
+    used = {variant for reading in readings for variant in reading.variants}
+    for name in sorted({variant.name for variant in used if recipes.recipe(variant.name) is None}):
+        log.warning("The code of %s is not loaded, so its logits may predate an edit. Add --plugin.", name)
+    served = np.logical_and.reduce([served, *(rows[text] for text in variants if variants[text] in used)])
+    if not served.any():
+        lack = f"No question of {data.label} is cached under every condition for {setup.label} yet."
+        raise NotCached(lack, request, setup.label, data.name, [t for t in variants if variants[t] in used])
+    if data.from_file and not served.all():
+        log.warning(
+            "%s of the %s rows of %s are not cached for %s, and are left out.",
+            *(f"{np.count_nonzero(~served):,}", f"{len(served):,}", data.label, setup.label),
+        )
+    return tuple(dict.fromkeys(readings)), served
+
+
+def _cached_rows(request: Request, setup: CachedSetup, data: CachedData, variant: Entry) -> Mask:
+    asked = data.asked(setup.asked[variant])
+    rows: Mask = asked & (setup.places(variant).part[setup.pair_of[data]] >= 0)
+    if (asked != rows).any() and not request.allow_partial:
+        raise MirageError(
+            f"The extraction of {data.label} for {setup.label} is unfinished: {setup.labels[variant]} has "
+            f"{rows.sum():,} of {asked.sum():,} rows. Run the same `extract` command again, or copy in the "
+            "other shards. To use the rows that are there, add --allow-partial."
+        )
+    return rows
+
+
+def _lacking(request: Request, setup: CachedSetup, data: CachedData, missing: list[str]) -> MirageError:
+    cached = setup.variants_for(data)
+    stored = [variant.entry for variant in setup.store.variants()]
+    name = Spec.parse(missing[0]).name
+    known = dict.fromkeys([*recipes.BUILT_IN, *recipes.USERS, *(variant.name for variant in stored)])
+    if name not in known and missing[0] in request.conditions:
+        return unknown("condition", name, known)
+    if not cached:
+        return NotCached(
+            f"No question of {data.label} is cached for {setup.label}.", request, setup.label, data.name
+        )
+    lack = (
+        f"{setup.label} has no {' or '.join(missing)} logits for {data.label}, "
+        f"only: {', '.join(setup.labels[variant] for variant in cached)}."
+    )
+    if any(variant.name == name and not recipes.is_current(variant) for variant in stored):
+        lack += f" The {name} logits in the cache were made by another version of its code."
+    return NotCached(lack, request, setup.label, data.name, missing)

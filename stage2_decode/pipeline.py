@@ -1,0 +1,77 @@
+"""From a request to comparisons. Every mistake in the request is found here, before any logits are read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from mirage_shared.arrays import Mask
+from mirage_shared.decoders.registry import all_decoders, find_decoder
+from mirage_shared.errors import log
+from mirage_shared.plugins import load_plugins
+from mirage_shared.questions.rows import Data
+from stage2_decode.loading.coverage import Reading, Wish, line_up, wishes
+from stage2_decode.loading.data import CachedData, read_tables, relabel
+from stage2_decode.loading.lookup import NotCached, choose_data, choose_setups
+from stage2_decode.loading.questions import Questions
+from stage2_decode.loading.setups import CachedSetup, read_setups
+from stage2_decode.plan.request import Request
+from stage2_decode.plan.runs import Run, condition_label
+from stage2_decode.plan.settings import check_settings_apply, sweep
+from stage2_decode.scoring.comparison import Comparison
+from stage2_decode.scoring.held_out import check_there_is_a_choice, select
+
+_Plan = tuple[CachedSetup, Questions, tuple[Reading, ...]]
+
+
+def resolve(request: Request) -> Iterator[Comparison]:
+    """A comparison for each setup, or several where its data cannot all serve the same decoders."""
+    load_plugins(request.plugins)
+    decoders = list(dict.fromkeys(map(find_decoder, request.decoders))) or all_decoders()
+    check_settings_apply(request, decoders)
+    settings = {decoder: list(sweep(request, decoder)) for decoder in decoders}
+    plans = _plan(request, wishes(request, decoders))
+    served = list(dict.fromkeys(reading.decoder for _, _, readings in plans for reading in readings))
+    check_settings_apply(request, served)
+    if request.select:
+        check_there_is_a_choice([settings[decoder] for decoder in served])
+
+    def compare(setup: CachedSetup, questions: Questions, readings: tuple[Reading, ...]) -> Comparison:
+        runs = []
+        for decoder, variants in readings:
+            label = condition_label(variants, setup.labels)
+            runs += [Run(decoder, variants, label, *setting) for setting in settings[decoder]]
+        comparison = Comparison(setup, questions, runs)
+        return select(comparison, request.select) if request.select else comparison
+
+    return (compare(*plan) for plan in plans)
+
+
+def _plan(request: Request, wished: Sequence[Wish]) -> list[_Plan]:
+    cache, everything = read_setups(request.cache)
+    setups = choose_setups(request, everything)
+    cached = read_tables(cache, {table for setup in setups for table in setup.tables})
+    chosen = choose_data(request, cached, setups[0].label)
+    plans: list[_Plan] = []
+    lacking: list[tuple[CachedSetup, CachedData, NotCached]] = []
+    for setup in setups:
+        own = [data for data in cached if data.covered.keys() & setup.tables]
+        data = [relabel(one, own) if isinstance(one, Data) else one for one in chosen]
+        setup.look_at(data := [one for one in data if request.data or one in own])
+        alike: dict[tuple[Reading, ...], dict[CachedData, Mask]] = defaultdict(dict)
+        for one in data:
+            try:
+                readings, rows = line_up(request, setup, one, wished)
+                alike[readings][one] = rows
+            except NotCached as error:
+                lacking.append((setup, one, error))
+        plans += [
+            (setup, Questions.of(list(of), list(of.values())), readings) for readings, of in alike.items()
+        ]
+    for setup, one, lack in lacking:  # an error, if something that the user named is left with no result
+        model_served = not request.models or any(plan[0] is setup for plan in plans)
+        data_served = not request.data or any(one.label in plan[1].names for plan in plans)
+        if not (plans and model_served and data_served):
+            raise lack
+    for setup, one, lack in lacking:
+        if request.models or setup.variants_for(one):
+            log.warning("Left out: %s", lack.message)
+    return plans

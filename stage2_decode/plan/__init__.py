@@ -1,0 +1,1 @@
+"""From options to a list of runs, before any cache is opened."""

@@ -1,0 +1,128 @@
+"""From options and presets to the values of a decoder's settings, and the sweep over their product."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from itertools import product
+from typing import Any
+
+from mirage_shared.decoders.registry import Decoder
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Value, convert
+from stage2_decode.exact.sampling import Sampler
+from stage2_decode.plan.request import Request
+
+MAX_SETTINGS = 100_000  # in one decoder's sweep
+
+_FLAGS = ("alpha", "beta", "tau", "lambda", "bias", *Sampler._fields)
+_SHARED_KINDS = {"beta": float, "temperature": float, "top_k": int, "top_p": float}
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "beta": (lambda beta: 0 <= beta <= 1, "from 0 to 1"),
+    "temperature": (lambda temperature: temperature > 0, "above 0 (for 0, use --strategy greedy)"),
+    "top_k": (lambda k: k >= 0, "0 (no limit) or more"),
+    "top_p": (lambda p: 0 < p <= 1, "above 0 and at most 1"),
+}
+
+Setting = tuple[tuple[tuple[str, Value], ...], float | None, Sampler | None]  # as in a Run
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}" if name in _FLAGS else f"--set {name}"
+
+
+def check_settings_apply(request: Request, decoders: Sequence[Decoder]) -> None:
+    """Refuse an option that would change nothing."""
+    for name in request.settings:
+        if name in Sampler._fields:
+            if "sample" not in request.strategies:
+                raise MirageError(
+                    f"{flag(name)} applies only to sampling. Add --strategy sample, or leave it out."
+                )
+        elif not any(name in _defaults(request, decoder) for decoder in decoders):
+            takes = "; ".join(f"{d.name} takes {', '.join(d.defaults) or 'none'}" for d in decoders)
+            if name == "alpha" and "lambda" in request.settings:
+                takes += "; and --lambda replaces icd's alpha"
+            raise MirageError(
+                f"{flag(name)} applies to none of the chosen decoders ({takes}). "
+                "Leave it out, or choose another --decoder."
+            )
+
+
+def _defaults(request: Request, decoder: Decoder) -> dict[str, Value | None]:
+    defaults = decoder.defaults
+    if decoder.name == "icd" and "lambda" in request.settings:
+        del defaults["alpha"]
+    return defaults
+
+
+def _from_preset(request: Request, strategy: str) -> dict[str, Value]:
+    if (preset := request.preset) is None:
+        return {}
+    return {
+        "alpha": preset.alpha,
+        "beta": preset.beta if strategy == "sample" or preset.greedy_constraint else 0.0,
+        "top_k": preset.top_k,
+        "single_tokens": preset.olm_single_tokens,
+    }
+
+
+def sweep(request: Request, decoder: Decoder) -> Iterator[Setting]:
+    """Every setting of this decoder that the request asks for."""
+    for strategy in request.strategies:
+        defaults = _defaults(request, decoder) | (Sampler()._asdict() if strategy == "sample" else {})
+        given = defaults | _from_preset(request, strategy) | dict(request.settings)
+        axes = {name: _checked(decoder, name, given[name]) for name in defaults if given[name] is not None}
+        if (size := math.prod(map(len, axes.values()))) > MAX_SETTINGS:
+            raise _too_many(f"That sweep of {decoder.name} has {size:,} settings")
+        owns = product(
+            *([(name, value) for value in axes[name]] for name in axes if name in decoder.parameters)
+        )
+        samplers: list[Sampler | None] = [None]
+        if strategy == "sample":
+            samplers = [Sampler(*values) for values in product(*(axes[name] for name in Sampler._fields))]
+        yield from product(owns, axes.get("beta", [None]), samplers)
+
+
+def _too_many(what: str) -> MirageError:
+    return MirageError(f"{what}, and the limit is {MAX_SETTINGS:,}. Use larger steps.")
+
+
+def _checked(decoder: Decoder, name: str, given: Any) -> list[Any]:
+    kind = _SHARED_KINDS.get(name) or decoder.kind(name)
+    if kind is str and given == decoder.defaults[name]:  # a default is one value, commas and all
+        return [given]
+    found = values(name, given, kind)
+    ranges: Mapping[str, tuple[Callable[[Any], bool], str]] = _RANGES
+    if decoder.name == "olm":
+        ranges = {**ranges, "tau": ranges["beta"]}
+    for value in found if name in ranges else ():
+        if not ranges[name][0](value):
+            raise MirageError(f"{flag(name)} must be {ranges[name][1]}, not {value:g}.")
+    return found
+
+
+def values(name: str, given: Any, kind: type) -> list[Value]:
+    """One value, a list, or text such as "0.1,0.2" or "0:2:0.1", as distinct values of `kind`."""
+    if isinstance(given, str):
+        items = [item.strip() for item in given.split(",")]
+    else:
+        items = [str(item) for item in given] if isinstance(given, Iterable) else [str(given)]
+    if kind in (int, float):
+        items = [text for item in items for text in (_steps(name, item) if ":" in item else [item])]
+    if not items:
+        raise MirageError(f"{flag(name)} is an empty list. Give it a value, or leave it out.")
+    return list(dict.fromkeys(convert(flag(name), item, kind()) for item in items))
+
+
+def _steps(name: str, text: str) -> list[str]:
+    """An inclusive range, counted in decimals so that 0:1:0.1 holds 0.3 and ends at 1."""
+    try:
+        start, stop, step = map(Decimal, text.split(":"))
+        count = math.floor((stop - start) / step) + 1
+    except (ValueError, ArithmeticError):
+        count = 0
+    if count < 1 or not step.is_finite():
+        raise MirageError(f"{flag(name)} {text} is not a range. Write START:STOP:STEP, as in 0:2:0.1.")
+    if count > MAX_SETTINGS:
+        raise _too_many(f"{flag(name)} {text} has too many values")
+    return [str(start + index * step) for index in range(count)]

@@ -1,0 +1,77 @@
+"""The paper's published figures, and when a measurement may stand beside them."""
+
+import csv
+from functools import cache
+from importlib.resources import files
+
+from mirage_shared.naming import Spec
+from mirage_shared.presets import PRESETS
+from mirage_shared.questions.built_in import paper_split
+from stage2_decode.plan.runs import Run
+from stage2_decode.reporting.study import Study
+
+CITATION = (
+    "Yin, Si and Wang, “The Mirage of Performance Gains: Why Contrastive Decoding Fails to Address "
+    "Multimodal Hallucination”, arXiv:2504.10020"
+)
+METRICS = ("accuracy", "f1", "yes_rate")
+CAUTIONS = (
+    "Published figures are from Yin, Si and Wang (arXiv:2504.10020); Diff. is measured less published. "
+    "The authors' released 7B answers differ from their tables by up to 0.3 points in greedy accuracy, 0.7 "
+    "in sampled accuracy and 1.2 in yes rate, so smaller differences mean little."
+)
+COPIED_ROWS = (
+    "In the paper's Tables 8 and 9 the 7B ICD rows equal the constraint's rows in every figure; an "
+    "independent rerun gives different ones."
+)
+
+_MODELS = {
+    "llava7b": ("llava-hf/llava-1.5-7b-hf", "liuhaotian/llava-v1.5-7b"),
+    "llava13b": ("llava-hf/llava-1.5-13b-hf", "liuhaotian/llava-v1.5-13b"),
+    "qwenvl": ("qwen/qwen-vl-chat",),
+}
+
+
+@cache
+def figures() -> list[dict[str, str]]:
+    lines = files(__package__).joinpath("published.csv").read_text("utf-8").splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+
+
+def paper_model(study: Study) -> str | None:
+    """The paper's name for this setup, if it is one of its models with nothing changed."""
+    entry = study.comparison.setup.entry
+    names = (name for name, hub_ids in _MODELS.items() if entry.name.lower() in (name, *hub_ids))
+    return None if entry.changed else next(names, None)
+
+
+def paper_splits(study: Study) -> dict[int | None, str]:
+    """The data that may be compared, each with the paper's name for it."""
+    if not paper_model(study) or study.request.preset != PRESETS["mirage"]:
+        return {}
+    questions = study.comparison.questions
+    found: dict[int | None, str] = {}
+    for data, source in enumerate(questions.sources):
+        columns = (source.table[name].to_pylist() for name in ("image", "question", "label"))
+        if questions.counts[data] == questions.sizes[data] and (split := paper_split(*columns)):
+            found[data] = split
+    return found
+
+
+def published(study: Study, split: str, run: Run, tables: tuple[int, ...]) -> dict[str, float]:
+    """The rates that one of those `tables` gives for this run, and under `table` which one it is."""
+    for variant in run.variants:
+        wanted = Spec.parse(PRESETS["mirage"].conditions.get(variant.name, variant.name))
+        if not variant.matches(wanted) or variant.changed.keys() - {*wanted.given, "seed", "scope"}:
+            return {}
+    alone = run.variants[0].name if run.decoder.name == "plain" and run.condition != "clean" else ""
+    key = [paper_model(study), split, run.decoder.name, alone, run.strategy]
+    for row in figures():
+        if (
+            int(row["table"]) in tables
+            and [row[c] for c in ("model", "split", "decoder", "condition", "strategy")] == key
+        ):
+            return {"table": int(row["table"])} | {
+                m: round(float(row[m]) / 100, 3) for m in METRICS if row[m]
+            }
+    return {}

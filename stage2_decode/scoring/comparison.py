@@ -1,0 +1,150 @@
+"""Some runs on the same questions of one setup, and what can be computed from them."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mirage_shared import naming
+from mirage_shared.arrays import Floats, Indices
+from mirage_shared.decoders.registry import find_decoder
+from mirage_shared.naming import Entry
+from stage2_decode.exact.constraint import tokens_left
+from stage2_decode.exact.engine import Engine, Piece
+from stage2_decode.exact.tally import Tally
+from stage2_decode.loading.questions import Questions
+from stage2_decode.loading.setups import CachedSetup
+from stage2_decode.loading.stored import Stored
+from stage2_decode.plan.runs import Run, condition_label, grids
+
+_LOADED = 3  # variants held in memory
+_CELLS = 2**28  # (setting, question) pairs that one pass of the engine keeps track of
+
+
+class Answers(NamedTuple):
+    """The chances of yes and of no, [..., row]: 0 or 1 under greedy. The rest is other."""
+
+    p_yes: Floats
+    p_no: Floats
+
+
+class Comparison:
+    def __init__(
+        self, source: CachedSetup, questions: Questions, runs: Sequence[Run], selected_by: str | None = None
+    ) -> None:
+        self.source, self.questions, self.runs, self.selected_by = source, questions, list(runs), selected_by
+        self.model, self.setup = source.label, source.store
+        of_rows = np.concatenate([source.pair_of[data] for data in questions.sources])[questions.overall]
+        # Each distinct pair is decoded once. `_pair` is each row's place among them.
+        self._pairs, self._pair = np.unique(of_rows, return_inverse=True)
+        self._loaded: OrderedDict[Entry, Stored] = OrderedDict()
+        self._answers: dict[Run, Answers] = {}
+
+    def record(self, run: Run, data: int | None) -> dict[str, Any]:
+        """The fields that say what a result is of. With no `data`, it is of all of them pooled."""
+        fields = self.questions.fields(data)
+        return {
+            "model": self.model,
+            "data": fields.pop("data"),
+            "decoder": run.decoder.name,
+            "condition": run.condition,
+            "strategy": run.strategy,
+            **run.settings,
+            **({"select": self.selected_by} if self.selected_by else {}),
+            **fields,
+        }
+
+    def counts(self, runs: Sequence[Run]) -> Floats:
+        """The expected count of each answer: [run, data, label, answer], indexed as in `metrics`."""
+        groups = len(self.questions.sources) * 2
+        group = self.questions.data * 2 + self.questions.label
+        counts = np.empty((len(runs), groups, 3))
+        sweeps, computed_at = self._sweeps(runs)
+        for places, pieces in sweeps:
+            tally = Tally(self._pair, group, groups, places.shape)
+            for piece in pieces:
+                tally.add(piece)
+            counts[places] = tally.counts()
+        return counts[computed_at].reshape(len(runs), groups // 2, 2, 3)
+
+    def answers_of(self, runs: Sequence[Run]) -> Answers:
+        """[run, row]."""
+        chances = np.zeros((2, len(runs), len(self._pairs)))
+        sweeps, computed_at = self._sweeps(runs)
+        for places, pieces in sweeps:
+            for job, cells, p_yes, p_no in pieces:
+                for beta in range(cells.first.min(initial=places.shape[1]), cells.last.max(initial=0)):
+                    held = (cells.first <= beta) & (beta < cells.last)
+                    chances[:, places[job, beta], cells.questions[held]] += p_yes[held], p_no[held]
+        return Answers(*chances[:, computed_at][..., self._pair])
+
+    def answers(self, run: Run) -> Answers:
+        """[row]."""
+        if run not in self._answers:
+            if len(self._answers) * len(self.questions) > _CELLS // 16:
+                self._answers.clear()
+            self._answers[run] = Answers(*(chances[0] for chances in self.answers_of([run])))
+        return self._answers[run]
+
+    def margin(self, run: Run) -> Floats:
+        """The best yes score less the best no score, with no constraint, [row]. It may be infinite."""
+        return self._engine(run).margin(dict(run.own))[self._pair]
+
+    def tokens_left(self, run: Run) -> Indices:
+        """How many tokens the constraint leaves, counted up to the 64 that are stored, [row]."""
+        return tokens_left(self._stored(run.variants[0]), run.beta or 0.0)[self._pair]
+
+    def top_tokens(self, run: Run, row: int, count: int) -> list[tuple[str, float]]:
+        """One row's likeliest tokens in the run's first condition: their text and probability."""
+        stored, texts = self._stored(run.variants[0]), self.setup.tokens(["text"])["text"]
+        tokens, log_p = stored.top(self._pair[[row]], min(count, stored.depth))
+        return [
+            (texts[int(t)].as_py(), float(p)) for t, p in zip(tokens[:, 0], np.exp(log_p[:, 0]), strict=True)
+        ]
+
+    def plain(self, like: Run | None = None) -> Run:
+        """Plain decoding of the clean logits: greedy, or under the strategy of `like`."""
+        clean = naming.pick("clean", list(self.source.asked))
+        assert clean is not None  # no data is served without it
+        return Run(find_decoder("plain"), (clean,), "clean", (), None, like.sampler if like else None)
+
+    def apc(self, like: Run) -> Run | None:
+        """The constraint alone, at the beta and under the strategy of `like`, if that has a constraint."""
+        return replace(self.plain(like), decoder=find_decoder("apc"), beta=like.beta) if like.beta else None
+
+    def other_seeds(self, run: Run) -> list[Run]:
+        """The run on each cached seed of its last condition that covers these questions, its own included."""
+        *others, own = run.variants
+        twins = [
+            variant
+            for variant in self.source.asked
+            if (variant.name, variant.recipe) == (own.name, own.recipe)
+            and {**variant.settings, "seed": 0} == {**own.settings, "seed": 0}
+            and (self.source.places(variant).part[self._pairs] >= 0).all()
+        ]
+        lineups = [(*others, twin) for twin in sorted(twins, key=lambda twin: twin.settings.get("seed", 0))]
+        return [replace(run, variants=v, condition=condition_label(v, self.source.labels)) for v in lineups]
+
+    def _stored(self, variant: Entry) -> Stored:
+        if variant not in self._loaded:
+            while len(self._loaded) >= _LOADED:
+                self._loaded.popitem(last=False)
+            self._loaded[variant] = Stored(self.source.places(variant), self._pairs, self.source.vocabulary)
+        self._loaded.move_to_end(variant)
+        return self._loaded[variant]
+
+    def _engine(self, run: Run) -> Engine:
+        conditions = [self._stored(variant) for variant in run.variants]
+        return Engine(run.decoder, conditions, self.setup.head_path, self._describe)
+
+    def _describe(self, pair: int) -> str:
+        row = self.questions.rows[int(np.argmax(self._pair == pair))]
+        return f"question {row.id} ({row.image}: {row.question!r})"
+
+    def _sweeps(self, runs: Sequence[Run]) -> tuple[Iterator[tuple[Indices, Iterator[Piece]]], list[int]]:
+        """Each grid's places in `runs` and its results; and for each run, the place where it is computed."""
+        found, computed_at = grids(runs, _CELLS // len(self._pairs))
+        sweeps = ((g.places, self._engine(runs[g.places[0, 0]]).sweep(g.jobs, g.betas)) for g in found)
+        return sweeps, computed_at

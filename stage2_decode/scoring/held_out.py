@@ -1,0 +1,45 @@
+"""Picking a sweep's best setting on half of the images, to be scored on the other half."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.benchmarks import benchmark_of
+from stage2_decode.plan.runs import Run
+from stage2_decode.plan.settings import Setting
+from stage2_decode.scoring import metrics
+from stage2_decode.scoring.comparison import Comparison
+
+
+def check_there_is_a_choice(sweeps: Sequence[Sequence[Setting]]) -> None:
+    if all(len(settings) == len({sampler is None for _, _, sampler in settings}) for settings in sweeps):
+        raise MirageError(
+            "--select needs settings to choose from. Give a list or a range, as in --alpha 0:2:0.1."
+        )
+
+
+def select(comparison: Comparison, metric: str) -> Comparison:
+    """Each decoder's best setting under each strategy, with the images that played no part in picking it.
+
+    One setting serves all the data. Images alternate between the halves in the order of their hashes.
+    """
+    questions = comparison.questions
+    held_out = questions.image % 2 == 1
+    picking, scoring = questions.only(~held_out), questions.only(held_out)
+    for name, *sizes in zip(questions.names, picking.counts, scoring.counts, strict=True):
+        if not all(sizes):
+            raise MirageError(
+                f"{name} has too few images to hold half out. Leave out --select, or that data."
+            )
+    counts = Comparison(comparison.source, picking, []).counts(comparison.runs)
+    for data, source in enumerate(questions.sources):
+        if benchmark_of(source.categories) == "amber":  # whose positive class is no
+            counts[:, data] = counts[:, data, ::-1][..., [metrics.YES, metrics.NO, metrics.OTHER]]
+    merit = metrics.scores(counts.sum(axis=1))[metric]
+    rivals: dict[object, list[int]] = defaultdict(list)
+    for place, run in enumerate(comparison.runs):
+        rivals[run.decoder, run.variants, run.strategy].append(place)
+    best: list[Run] = [comparison.runs[places[np.argmax(merit[places])]] for places in rivals.values()]
+    return Comparison(comparison.source, scoring, best, selected_by=metric)

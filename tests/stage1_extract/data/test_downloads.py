@@ -1,0 +1,164 @@
+"""Every download here is from a server of the test's own, on the loopback address."""
+
+import hashlib
+import io
+import json
+import threading
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from PIL import Image
+
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.built_in import locate
+from mirage_shared.questions.sources import load_data
+from stage1_extract.data import downloads as module
+from stage1_extract.data.downloads import fetch
+
+PUBLISHED = dict(module.SHA256)
+
+buffer = io.BytesIO()
+Image.radial_gradient("L").save(buffer, "JPEG")
+JPEG = buffer.getvalue()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        faults = self.server.faults[self.path]
+        reply = faults.pop(0) if faults else self.server.files.get(self.path, 404)
+        if callable(reply):
+            reply = reply()
+        self.send_response(reply if isinstance(reply, int) else 200)
+        self.end_headers()  # no length, so only the content shows that a reply was cut off
+        self.wfile.write(b"" if isinstance(reply, int) else reply)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves each question file, and three images for each, under the publishers' layout and a mirror's."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.files, server.faults, server.requests = {}, defaultdict(list), []
+        for name in module.SHA256:
+            source, file = name.split("-")[0].replace("repope", "coco"), locate(name)[0].name
+            images = [f"{source}{number}.jpg" for number in range(3)]
+            content = json.dumps(
+                [{"image": image, "text": f"{name}?", "label": "no"} for image in images]
+            ).encode()
+            monkeypatch.setitem(module.SHA256, name, hashlib.sha256(content).hexdigest())
+            for home in ("repope" if "repope" in name else f"pope/{source}", "mirror/questions"):
+                server.files[f"/{home}/{file}"] = content
+            for home in ("vg2", "mirror/gqa") if source == "gqa" else ("coco", "mirror/val2014"):
+                server.files |= {f"/{home}/{image}": JPEG for image in images}
+        homes = {"val2014": [f"{server.url}/coco"], "gqa": [f"{server.url}/vg1", f"{server.url}/vg2"]}
+        monkeypatch.setattr(module, "_IMAGE_HOMES", homes)
+        monkeypatch.setattr(module, "_POPE", f"{server.url}/pope")
+        monkeypatch.setattr(module, "_REPOPE", f"{server.url}/repope")
+        monkeypatch.setattr(module, "PAUSES", (0, 0))
+        monkeypatch.setenv("MIRAGE_DATA_DIR", str(tmp_path))
+        monkeypatch.delenv("MIRAGE_MIRROR", raising=False)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_pope_brings_repope_and_each_image_once_and_a_rerun_asks_for_nothing(server, tmp_path):
+    assert fetch() == tmp_path
+    data = load_data(["pope", "repope"])
+    assert {(one.folder / row.image).read_bytes() for one in data for row in one.questions} == {JPEG}
+    assert len(server.requests) == 12 + 9 + 3  # GQA's are found in the second folder
+    fetch()
+    assert len(server.requests) == 24
+
+
+def test_only_what_is_needed(server, tmp_path):
+    fetch(["sample", "mine.json"])
+    assert server.requests == []
+    fetch(["aokvqa-random"], images=False)
+    assert server.requests == ["/pope/aokvqa/aokvqa_pope_random.json"]
+
+
+def test_a_mirror_replaces_every_address(server, monkeypatch):
+    fetch(["coco"], mirror=f"{server.url}/mirror/")
+    monkeypatch.setenv("MIRAGE_MIRROR", f"{server.url}/mirror")
+    fetch()
+    assert [path.split("/")[1] for path in server.requests] == ["mirror"] * 21
+
+
+def test_images_come_in_parallel(server, tmp_path):
+    all_three = threading.Barrier(3, timeout=20)
+    for number in range(3):
+        server.faults[f"/coco/coco{number}.jpg"] = [lambda: (all_three.wait(), JPEG)[1]]
+    fetch(["coco-random"])
+    assert not all_three.broken
+    assert len(names(tmp_path / "val2014")) == 3
+
+
+@pytest.mark.parametrize(
+    "fault", [503, JPEG[:-500], b"<html>Sign in</html>", b""], ids=["503", "cut", "html", "empty"]
+)
+def test_a_bad_image_is_retried_never_kept_and_resumed(server, tmp_path, fault):
+    server.faults["/coco/coco0.jpg"], server.faults["/coco/coco1.jpg"] = [fault] * 2, [fault] * 3
+    with pytest.raises(MirageError, match=r"1 of 3 files .*/coco/coco1\.jpg.* again to resume"):
+        fetch(["coco-random"])
+    assert names(tmp_path / "val2014") == ["coco0.jpg", "coco2.jpg"]
+    server.requests.clear()
+    fetch(["coco-random"])
+    assert server.requests == ["/coco/coco1.jpg"]
+    assert {path.read_bytes() for path in (tmp_path / "val2014").iterdir()} == {JPEG}
+
+
+def test_questions_are_held_to_their_checksum(server, tmp_path):
+    server.faults["/pope/gqa/gqa_pope_random.json"] = [b"[]"] * 3
+    with pytest.raises(MirageError, match="checksum is wrong"):
+        fetch(["gqa-random"], images=False)
+    assert names(tmp_path / "questions") == []
+    locate("gqa-random")[0].write_text("edited")
+    fetch(["gqa-random"], images=False)
+    assert len(load_data(["gqa-random"])[0].questions) == 3
+
+
+def test_a_missing_repope_does_not_stop_pope(server, tmp_path, caplog):
+    del server.files["/repope/coco_repope_random.json"]
+    fetch(["coco-random"])
+    assert "without RePOPE" in caplog.text
+    assert len(names(tmp_path / "val2014")) == 3
+    with pytest.raises(MirageError, match="HTTP 404"):
+        fetch(["repope-random"])
+
+
+def test_a_host_that_keeps_failing_is_not_asked_for_every_file(server, monkeypatch):
+    fetch(images=False)
+    monkeypatch.setattr(module, "WORKERS", 1)
+    monkeypatch.setattr(module, "_MOST_FAILURES", 1)
+    monkeypatch.setattr(module, "PAUSES", (60,))
+    server.files.clear()
+    server.requests.clear()
+    server.faults["/vg1/gqa1.jpg"] = [503]  # its pause holds the worker until the run gives up
+    with pytest.raises(MirageError, match="9 of 9 files"):
+        fetch()
+    assert not any(path.startswith("/coco") for path in server.requests)
+
+
+def test_mistakes_are_refused_before_any_request(server):
+    with pytest.raises(MirageError, match="Did you mean pope"):
+        fetch(["popes"])
+    with pytest.raises(MirageError, match="must start with http"):
+        fetch(mirror="/data/pope")
+    assert server.requests == []
+
+
+def test_the_checksums_are_those_of_the_real_files(reference):
+    for name, checksum in PUBLISHED.items():
+        folder = reference / "pope" / ("other-copies/repope" if "repope" in name else "questions")
+        assert hashlib.sha256((folder / locate(name)[0].name).read_bytes()).hexdigest() == checksum
