@@ -22,15 +22,11 @@ from mirage_shared.naming import Value
 from stage2_decode.exact.blocks import Block, OpenBlock, answer_block, open_blocks, top_block
 from stage2_decode.exact.constraint import Cells, cut, log_beta
 from stage2_decode.exact.rebuilding import check_alone, rebuilt_blocks
-from stage2_decode.exact.sampling import Choice, Sampler, Unseen, choose
+from stage2_decode.exact.sampling import Choice, Unseen, choose
 from stage2_decode.loading.stored import GRID, Stored
+from stage2_decode.plan.runs import Job
 
 _FEW = 4  # likeliest tokens that are tried before all the stored ones
-
-
-class Job(NamedTuple):
-    settings: Mapping[str, Value]  # the function's own
-    sampler: Sampler | None
 
 
 class Piece(NamedTuple):

@@ -9,14 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mirage_shared.arrays import Floats, Mask
+from mirage_shared.decoders.sampling import Sampler
 
 TOLERANCE = 1e-6  # the most that tokens out of view may change a probability
-
-
-class Sampler(NamedTuple):
-    temperature: float = 1.0
-    top_k: int = 0  # 0 is no limit
-    top_p: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ import numpy as np
 
 from mirage_shared.arrays import Floats, Indices
 from mirage_shared.decoders.registry import Decoder
+from mirage_shared.decoders.sampling import Sampler
 from mirage_shared.naming import Entry, Value
-from stage2_decode.exact.engine import Job
-from stage2_decode.exact.sampling import Sampler
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +48,11 @@ class Run:
 def condition_label(variants: Sequence[Entry], labels: Mapping[Entry, str]) -> str:
     """The variants that a run reads besides the clean one."""
     return " + ".join(labels[variant] for variant in variants if variant.name != "clean") or "clean"
+
+
+class Job(NamedTuple):
+    settings: Mapping[str, Value]  # the function's own
+    sampler: Sampler | None
 
 
 class Grid(NamedTuple):

@@ -7,9 +7,9 @@ from itertools import product
 from typing import Any
 
 from mirage_shared.decoders.registry import Decoder
+from mirage_shared.decoders.sampling import Sampler
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Value, convert
-from stage2_decode.exact.sampling import Sampler
 from stage2_decode.plan.request import Request
 
 MAX_SETTINGS = 100_000  # in one decoder's sweep
