@@ -13,22 +13,18 @@ import torch
 
 from mirage_shared.cache.store import Cache, SetupStore
 from mirage_shared.errors import MirageError, log
-from mirage_shared.plugins import load_plugins
-from mirage_shared.presets import find_preset
-from mirage_shared.questions.sources import load_data
-from stage1_extract.conditions.registry import Variant, parse_variants
-from stage1_extract.data.subjects import Selection, select
+from stage1_extract.conditions.registry import Variant
+from stage1_extract.data.subjects import Selection
 from stage1_extract.engine.check import why_not_packable
 from stage1_extract.engine.jobs import prepare
 from stage1_extract.engine.runner import Runner
 from stage1_extract.models.devices import choose_shard, device_name, exact_inference
-from stage1_extract.models.setups import Setup, resolve_setup
+from stage1_extract.models.setups import Setup
 from stage1_extract.models.vocabulary import token_table
 from stage1_extract.progress import progress
+from stage1_extract.request import Paths, Request
 from stage1_extract.store.inventory import Inventory
 from stage1_extract.store.writer import Writer
-
-Paths = str | Path | Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -38,10 +34,6 @@ class Extraction:
     model: str  # the setup, as `decode --model` takes it
     computed: int
     reused: int
-
-
-def several(value: Paths) -> list[str]:
-    return [str(value)] if isinstance(value, str | Path) else [str(item) for item in value]
 
 
 def extract(
@@ -63,30 +55,11 @@ def extract(
     plugin: Paths = (),
 ) -> Extraction:
     """Run `model` on `data` under each condition, and cache the logits. Takes `extract`'s options."""
-    load_plugins(several(plugin))
-    chosen = find_preset(preset) if preset else None
-    variants = parse_variants(several(condition), chosen)
-    share, root, questions = choose_shard(shard), Cache(cache), load_data(several(data))
-    setup = resolve_setup(
-        str(model),
-        preset=chosen,
-        instruction=instruction,
-        system=system,
-        revision=revision,
-        dtype=dtype,
-        device=device,
-    )
+    request = Request.among(locals())
+    variants, share, root, setup = request.variants(), choose_shard(shard), Cache(cache), request.setup
     store = root.setup(setup.entry)
     inventory = Inventory(store, variants)
-    folders = [Path(folder).expanduser() for folder in several(images)]
-    selection = select(
-        questions,
-        folders,
-        limit=limit_images,
-        skip_missing=skip_missing,
-        known=inventory.images(),
-        pools=any(variant.condition.changes == "others" for variant in variants),
-    )
+    selection = request.select(variants, inventory.images())
     run = _Run(setup, root, store, inventory, selection, share, variants, insisted=bool(condition))
     if store.is_whole() and not store.facts()["packed"]:
         run.do_without_packing()

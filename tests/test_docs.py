@@ -13,7 +13,7 @@ from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransfo
 
 from mirage_shared import recipes
 from mirage_shared.decoders import registry
-from stage1_extract import cli, extraction
+from stage1_extract import cli, request
 from stage1_extract.conditions.registry import CONDITIONS
 from stage2_decode.cli import main as decode
 
@@ -57,10 +57,8 @@ def each_view_encoded_once(monkeypatch):
 
 def test_the_commands_and_examples_run(tmp_path, monkeypatch, each_view_encoded_once):
     monkeypatch.chdir(tmp_path)
-    select = extraction.select
-    monkeypatch.setattr(
-        extraction, "select", lambda *args, **options: select(*args, **options | {"limit": 2})
-    )
+    select = request.select
+    monkeypatch.setattr(request, "select", lambda *args, **options: select(*args, **options | {"limit": 2}))
     monkeypatch.setattr("stage1_extract.verifying.generation._NEW_TOKENS", 1)
     registry.all_decoders()
     monkeypatch.setattr(registry, "_REGISTERED", dict(registry._REGISTERED))

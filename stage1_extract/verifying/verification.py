@@ -15,17 +15,13 @@ import torch
 
 from mirage_shared.cache.store import Cache
 from mirage_shared.errors import MirageError
-from mirage_shared.plugins import load_plugins
-from mirage_shared.presets import find_preset
-from mirage_shared.questions.sources import load_data
-from stage1_extract.conditions.registry import CONDITIONS, Variant, parse_variant, parse_variants
-from stage1_extract.data.subjects import select
+from stage1_extract.conditions.registry import CONDITIONS, Variant, parse_variant
 from stage1_extract.engine.check import TOLERANCE
 from stage1_extract.engine.jobs import Preparer
-from stage1_extract.extraction import Paths, several
 from stage1_extract.models.devices import exact_inference
-from stage1_extract.models.setups import Setup, resolve_setup
+from stage1_extract.models.setups import Setup
 from stage1_extract.progress import progress
+from stage1_extract.request import Paths, Request
 from stage1_extract.store.inventory import Inventory, Key
 from stage1_extract.verifying.generation import RULES, Rule, Step, generate
 
@@ -61,30 +57,12 @@ def verify(
     plugin: Paths = (),
 ) -> list[Verification]:
     """Run `generate` under each built-in decoder that the cache can serve, greedily and at its defaults."""
-    load_plugins(several(plugin))
-    chosen = find_preset(preset) if preset else None
-    setup = resolve_setup(
-        str(model),
-        preset=chosen,
-        instruction=instruction,
-        system=system,
-        revision=revision,
-        dtype=dtype,
-        device=device,
-    )
-    named = parse_variants(several(condition) or [n for n in CONDITIONS if n in _used()], chosen)
+    request = Request.among(locals())
+    setup, named = request.setup, request.variants([name for name in CONDITIONS if name in _used()])
     inventory = Inventory(Cache(cache).setup(setup.entry), named)
     cached = set().union(*inventory.done.values())
     variants = {variant.entry.name: variant for variant in named if variant in cached}
-    folders = [Path(folder).expanduser() for folder in several(images)]
-    selection = select(
-        load_data(several(data)),
-        folders,
-        limit=limit_images,
-        skip_missing=skip_missing,
-        known=inventory.images(),
-        pools="other-image" in variants,
-    )
+    selection = request.select(list(variants.values()), inventory.images())
     ready = [
         (subject, question)
         for subject in selection.subjects

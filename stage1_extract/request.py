@@ -1,0 +1,80 @@
+"""The options that every run of a model takes, and the setup, variants and images that they name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mirage_shared.plugins import load_plugins
+from mirage_shared.presets import Preset, find_preset
+from mirage_shared.questions.sources import load_data
+from stage1_extract.conditions.registry import Variant, parse_variants
+from stage1_extract.data.subjects import Selection, select
+from stage1_extract.models.setups import Setup, resolve_setup
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def several(value: Paths) -> list[str]:
+    return [str(value)] if isinstance(value, str | Path) else [str(item) for item in value]
+
+
+@dataclass
+class Request:
+    """Making one runs its plugins and reads its questions. The rest is looked up on first use."""
+
+    model: str | Path
+    data: Paths
+    images: Paths = ()
+    cache: str | Path = "cache"
+    condition: str | Sequence[str] = ()
+    preset: str | None = None
+    instruction: str | None = None
+    system: str | None = None
+    revision: str | None = None
+    dtype: str = "auto"
+    device: str = "auto"
+    limit_images: int | None = None
+    skip_missing: bool = False
+    plugin: Paths = ()
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Request":
+        """From a public function's `locals()`, which may hold options of its own too."""
+        return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
+
+    def __post_init__(self) -> None:
+        load_plugins(several(self.plugin))
+        self.questions = load_data(several(self.data))
+
+    @property
+    def chosen_preset(self) -> Preset | None:
+        return find_preset(self.preset) if self.preset else None
+
+    @cached_property
+    def setup(self) -> Setup:
+        return resolve_setup(
+            str(self.model),
+            preset=self.chosen_preset,
+            instruction=self.instruction,
+            system=self.system,
+            revision=self.revision,
+            dtype=self.dtype,
+            device=self.device,
+        )
+
+    def variants(self, default: Sequence[str] = ()) -> list[Variant]:
+        """`clean`, then the conditions named, or else `default`, or else the paper's."""
+        return parse_variants(several(self.condition) or default, self.chosen_preset)
+
+    def select(self, variants: Sequence[Variant], known: frozenset[str]) -> Selection:
+        """The questions, joined to their images. A `known` hash has been decoded before."""
+        return select(
+            self.questions,
+            [Path(folder).expanduser() for folder in several(self.images)],
+            limit=self.limit_images,
+            skip_missing=self.skip_missing,
+            known=known,
+            pools=any(variant.condition.changes == "others" for variant in variants),
+        )
