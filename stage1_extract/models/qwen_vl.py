@@ -1,6 +1,7 @@
 """Qwen-VL-Chat on the stock Qwen2 class. Their remote code is silently wrong in transformers 5."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from stage1_extract.models.base import Model, Tokens, View, load_network
 from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.clip_pixels import normalised
 from stage1_extract.models.head import Head
-from stage1_extract.models.qwen_vl_tokenizer import QwenTokenizer
+from stage1_extract.models.qwen_vl_tokenizer import qwen_tokenizer
 from stage1_extract.models.qwen_vl_vision import IMAGE_TOKENS, Tower
 
 _VISUAL = "transformer.visual."
@@ -47,7 +48,7 @@ class QwenVL(Model):
     def __init__(
         self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device
     ) -> None:
-        self.tokenizer = QwenTokenizer(checkpoint.file("qwen.tiktoken"))
+        self.tokenizer = qwen_tokenizer(checkpoint.file("qwen.tiktoken"))
         language, visual = renamed(checkpoint.tensors())
         with torch.device("meta"):
             self.tower = Tower(checkpoint.config["visual"]).eval().requires_grad_(False)
@@ -57,8 +58,7 @@ class QwenVL(Model):
         self.network = load_network(
             transformers.Qwen2ForCausalLM, config, dtype, device, {"state_dict": language}
         )
-        special = self.tokenizer.special
-        self.network.generation_config.eos_token_id = [special["<|endoftext|>"], special["<|im_end|>"]]
+        self.network.generation_config.eos_token_id = self._ids(("<|endoftext|>", "<|im_end|>"))
         self.head = Head(self.network.lm_head.weight)
         self.max_length = config.max_position_embeddings
         self.side = checkpoint.config["visual"]["image_size"]
@@ -81,16 +81,14 @@ class QwenVL(Model):
         else:
             first = f"{prompt.system}\n" if prompt.system else ""
             parts = [first, image, f"{asked} Answer:"] if view else [f"{first}{asked} Answer:"]
-        special = self.tokenizer.special
-        ids = np.array(
-            [
-                i
-                for p in parts
-                for i in (self.tokenizer.encode(p) if isinstance(p, str) else map(special.get, p))
-            ]
-        )
+        ids = np.array([i for part in parts for i in self._ids(part)])
         text = "".join("<img></img>" if part is image else "".join(part) for part in parts)
-        return Tokens(text, ids, np.flatnonzero(ids == special["<imgpad>"]))
+        return Tokens(text, ids, np.flatnonzero(ids == self.tokenizer.encode_single_token("<imgpad>")))
+
+    def _ids(self, part: str | tuple[str, ...]) -> list[int]:
+        if isinstance(part, str):
+            return self.tokenizer.encode_ordinary(unicodedata.normalize("NFC", part))
+        return [self.tokenizer.encode_single_token(token) for token in part]
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
         pixels = self.load(torch.cat([view.inputs["pixel_values"] for view in views]))
@@ -104,7 +102,8 @@ class QwenVL(Model):
         return inputs | {"inputs_embeds": embeddings}
 
     def token_texts(self) -> list[str]:
-        texts = self.tokenizer.texts()  # the last rows belong to no token, but the original keeps them
+        texts = [self.tokenizer.decode([i]) for i in range(self.tokenizer.n_vocab)]
+        # The head's last rows belong to no token, but the original keeps them.
         return texts + [""] * (len(self.head) - len(texts))
 
 

@@ -13,7 +13,7 @@ from stage1_extract import extract
 from stage1_extract.conditions.paper import ICD_PREFIXES
 from stage1_extract.engine.packed import packed_pass
 from stage1_extract.models import llava, qwen_vl
-from stage1_extract.models.qwen_vl_tokenizer import QwenTokenizer
+from stage1_extract.models.qwen_vl_tokenizer import qwen_tokenizer
 from stage1_extract.models.qwen_vl_vision import Tower
 from stage1_extract.models.setups import resolve_setup
 from stage1_extract.models.vocabulary import token_table
@@ -118,8 +118,8 @@ def test_the_canonical_yes_is_the_one_that_follows_the_prompt(family, yes, loade
 
 
 def test_qwen_merges_the_lowest_rank_first(checkpoint):
-    tokenizer = QwenTokenizer(checkpoint("qwenvl") / "qwen.tiktoken")
-    assert [tokenizer.texts()[i] for i in tokenizer.encode("No these")] == ["No", " th", "es", "e"]
+    tokenizer = qwen_tokenizer(checkpoint("qwenvl") / "qwen.tiktoken")
+    assert [tokenizer.decode([i]) for i in tokenizer.encode("No these")] == ["No", " th", "es", "e"]
 
 
 def test_qwen2_5_vl_needs_its_three_axes(loaded, scenes, monkeypatch):
