@@ -36,6 +36,7 @@ class View:
     image: Image
     layout: Hashable = None  # equal for views whose prompts have the same token ids
     features: Tensor | None = None  # [image token, width], once encoded
+    additions: Sequence[Tensor] = ()  # set by `encode`: the k-th is added to the image tokens after layer k
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,7 @@ class Model(ABC):
     network: Any  # the library's model, with `forward` and `generate`
     head: Head
     max_length: int
+    stop_ids: frozenset[int]  # the tokens that end an answer
 
     @classmethod
     @abstractmethod
@@ -76,6 +78,10 @@ class Model(ABC):
     @abstractmethod
     def view(self, image: Image) -> View: ...
 
+    def viewed_with(self, view: View, prompt: Prompt) -> View:
+        """The view for one prompt, where the image's features depend on the text. Equal texts share one."""
+        return view
+
     @abstractmethod
     def tokens(self, prompt: Prompt, view: View | None) -> Tokens:
         """With no view, the prompt with no image. Special tokens in the user's text stay text."""
@@ -87,6 +93,10 @@ class Model(ABC):
     @abstractmethod
     def token_texts(self) -> list[str]:
         """Each token as it reads, with its leading space."""
+
+    @abstractmethod
+    def text_of(self, ids: Sequence[int]) -> str:
+        """Generated tokens as text, less the special ones."""
 
     def confirm(self, prompt: Prompt, view: View | None) -> bool:
         """Whether a slower and more direct way gives the same ids, where the family has two."""

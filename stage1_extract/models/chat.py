@@ -64,6 +64,8 @@ class Chat(Model):
         self.head = Head(output.weight, output.bias, None if scale == 1 else scale, softcap)
         self.max_length = getattr(language, "max_position_embeddings", 8192)
         self.image_id = getattr(config, "image_token_id", -1)
+        stops = np.ravel([self.network.generation_config.eos_token_id]).tolist()
+        self.stop_ids = frozenset({*stops, self.processor.tokenizer.eos_token_id} - {None})
         self._openings: dict[tuple[Any, str], _Opening] = {}
         self._read = lru_cache(2**12)(lambda prompt: (self.text.render(prompt), self.text.encode(prompt)))
 
@@ -169,6 +171,9 @@ class Chat(Model):
             _require_plain_decoding(given)
         features: Tensor = given["inputs_embeds"][0, torch.from_numpy(tokens.image)]
         return features
+
+    def text_of(self, ids: Sequence[int]) -> str:
+        return str(self.processor.tokenizer.backend_tokenizer.decode(list(ids)))
 
     def token_texts(self) -> list[str]:
         # Decoded after another token, since a decoder drops the space at the start of a text.

@@ -96,6 +96,7 @@ class Llava(Model):
                 f"{checkpoint.source} lacks its tokenizer.model. Give --model a whole checkpoint."
             )
         self.bos = self.tokenizer.token_to_id("<s>")
+        self.stop_ids = frozenset([self.tokenizer.token_to_id("</s>")])
         self.side = config.vision_config.image_size
         self.image_tokens = (self.side // config.vision_config.patch_size) ** 2
         self.pad = settings["pixels"] == "pad"
@@ -125,6 +126,9 @@ class Llava(Model):
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
         pixels = self.load(torch.cat([view.inputs["pixel_values"] for view in views]))
         return list(self.network.model.get_image_features(pixels).pooler_output)
+
+    def text_of(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(ids)))
 
     def token_texts(self) -> list[str]:
         return [(self.tokenizer.id_to_token(i) or "").replace("▁", " ") for i in range(len(self.head))]

@@ -58,7 +58,8 @@ class QwenVL(Model):
         self.network = load_network(
             transformers.Qwen2ForCausalLM, config, dtype, device, {"state_dict": language}
         )
-        self.network.generation_config.eos_token_id = self._ids(("<|endoftext|>", "<|im_end|>"))
+        self.stop_ids = frozenset(self._ids(("<|endoftext|>", "<|im_end|>")))
+        self.network.generation_config.eos_token_id = sorted(self.stop_ids)
         self.head = Head(self.network.lm_head.weight)
         self.max_length = config.max_position_embeddings
         self.side = checkpoint.config["visual"]["image_size"]
@@ -100,6 +101,9 @@ class QwenVL(Model):
         if view:
             embeddings[0, torch.from_numpy(tokens.image)] = self.encode([view])[0].to(embeddings.device)
         return inputs | {"inputs_embeds": embeddings}
+
+    def text_of(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode([i for i in ids if i < self.tokenizer.eot_token])  # the first special
 
     def token_texts(self) -> list[str]:
         texts = [self.tokenizer.decode([i]) for i in range(self.tokenizer.n_vocab)]

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -115,6 +116,15 @@ def test_the_canonical_yes_is_the_one_that_follows_the_prompt(family, yes, loade
     rows = token_table(*loaded(family)).to_pylist()
     assert {row["text"] for row in rows if row["canonical"]} == {yes, yes.replace("Yes", "No")}
     assert {row["text"].strip().lower() for row in rows if row["answer"] == "no"} == {"no"}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_tokens_read_back_as_text_without_the_one_that_stops(family, loaded):
+    setup, model = loaded(family)
+    ids = model.tokens(replace(setup.prompt("Un café ☕?"), image=False), None).ids.tolist()
+    assert "Un café ☕?" in model.text_of(ids)
+    assert model.stop_ids
+    assert model.text_of([*ids, *model.stop_ids]) == model.text_of(ids)
 
 
 def test_qwen_merges_the_lowest_rank_first(checkpoint):
