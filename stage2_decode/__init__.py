@@ -8,9 +8,8 @@ if TYPE_CHECKING:
     from mirage_shared.decoders.registry import decoder
     from mirage_shared.errors import MirageError
     from stage2_decode.answers.api import score
-    from stage2_decode.api import decode
+    from stage2_decode.api import decode, info
     from stage2_decode.auditing.api import audit, audit_answers
-    from stage2_decode.loading.contents import info
     from stage2_decode.reporting.api import report
 
 __all__ = ["Logits", "MirageError", "audit", "audit_answers", "decode", "decoder", "info", "report", "score"]
@@ -23,7 +22,7 @@ _HOMES = {
     "audit_answers": ".auditing.api",
     "decode": ".api",
     "decoder": "mirage_shared.decoders.registry",
-    "info": ".loading.contents",
+    "info": ".api",
     "report": ".reporting.api",
     "score": ".answers.api",
 }

@@ -1,13 +1,15 @@
-"""`decode`, for Python and for the command."""
+"""`decode` and `info`, for Python and for the command."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stage2_decode.display.answer_file import write_answers
-from stage2_decode.display.tables import frame
+from stage2_decode.display.records import frame
+from stage2_decode.loading.contents import info_records
 from stage2_decode.pipeline import resolve
 from stage2_decode.plan.request import Decoders, Request, user_path
-from stage2_decode.scoring.results import Record, records
+from stage2_decode.scoring.evaluation import evaluate
+from stage2_decode.scoring.results import Result
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,12 +23,21 @@ def decode(decoder: Decoders = None, *, answers: str | Path | None = None, **opt
     `preset`, `strategy`, `seeds`, `select`, `allow_partial`, `plugin`, and any setting, such as `alpha`,
     `beta`, `lambda_` or `top_k`. A setting given a list, or a range such as "0:2:0.1", is swept.
     """
-    return frame(decode_records(Request.of(decoder, **options), answers))
+    return frame([result.record() for result in decode_results(Request.of(decoder, **options), answers)])
 
 
-def decode_records(request: Request, answers: str | Path | None = None) -> list[Record]:
+def decode_results(request: Request, answers: str | Path | None = None) -> list[Result]:
     comparisons = resolve(request)
     if answers is not None:
         comparisons = iter(held := list(comparisons))
         write_answers(held, user_path(answers))
-    return [record for comparison in comparisons for record in records(comparison, request.seeds)]
+    return [result for each in comparisons for result in evaluate(each, each.runs, request.seeds)]
+
+
+def info(cache: str | Path = "cache") -> "pl.DataFrame":
+    """A row for each model, data and condition in a cache.
+
+    `n` rows are cached, which are `coverage` of the data. `status` is complete, unfinished or outdated, and
+    `hidden_states` is whether the whole vocabulary can be rebuilt.
+    """
+    return frame(info_records(user_path(cache)))

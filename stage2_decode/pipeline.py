@@ -8,13 +8,13 @@ from mirage_shared.decoders.registry import all_decoders, find_decoder
 from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
 from mirage_shared.questions.rows import Data
-from stage2_decode.loading.coverage import Reading, Wish, line_up, wishes
+from stage2_decode.loading.coverage import Reading, line_up
 from stage2_decode.loading.data import CachedData, read_tables, relabel
 from stage2_decode.loading.lookup import NotCached, choose_data, choose_setups
 from stage2_decode.loading.questions import Questions
 from stage2_decode.loading.setups import CachedSetup, read_setups
 from stage2_decode.plan.request import Request
-from stage2_decode.plan.runs import Run, condition_label
+from stage2_decode.plan.runs import Run, Wish, condition_label, wishes
 from stage2_decode.plan.settings import check_settings_apply, sweep
 from stage2_decode.scoring.comparison import Comparison
 from stage2_decode.scoring.held_out import check_there_is_a_choice, select

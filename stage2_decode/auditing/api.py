@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stage2_decode.auditing.cached import audit_records
-from stage2_decode.display.tables import frame
+from stage2_decode.display.records import frame
 from stage2_decode.pipeline import resolve
 from stage2_decode.plan.request import Decoders, Request
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stage2_decode.display.tables import IDLE
+from stage2_decode.display.scores import IDLE
 
 Record = Mapping[str, Any]
 

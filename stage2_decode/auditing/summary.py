@@ -16,7 +16,8 @@ from stage2_decode.auditing.cells import (
     signed,
 )
 from stage2_decode.auditing.split import TERMS
-from stage2_decode.display.tables import FOR_READING, printable, render
+from stage2_decode.display.records import FOR_READING, render
+from stage2_decode.display.tables import printable
 
 WIDTH = 100
 _LARGE, _BEST = 25, 10  # a terminal shows the best of a sweep that has more settings than this

@@ -44,7 +44,7 @@ def main(context: click.Context, /, answers: Path | None, format: str, **options
         for flag in given(context.params):
             raise MirageError(f"{flag} stands before `{name}`. Put it after: decode {name} {flag} ...")
         return
-    from stage2_decode.api import decode_records
-    from stage2_decode.display.scores import summarise
+    from stage2_decode.api import decode_results
+    from stage2_decode.display.scores import show_scores
 
-    click.echo(summarise(decode_records(request_from(options), answers), format))
+    click.echo(show_scores(decode_results(request_from(options), answers), format))

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from stage2_decode.cli.options import cache_option, format_option
-from stage2_decode.display.tables import render
+from stage2_decode.display.records import render
 from stage2_decode.loading.contents import info_records
 
 

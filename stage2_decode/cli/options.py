@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from mirage_shared.errors import MirageError
 from mirage_shared.presets import PRESETS
-from stage2_decode.display.tables import FORMATS
+from stage2_decode.display.records import FORMATS
 from stage2_decode.plan.request import SELECTABLE, Request
 
 Command = TypeVar("Command", bound=Callable[..., Any])

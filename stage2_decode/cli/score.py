@@ -2,10 +2,10 @@
 
 import click
 
-from stage2_decode.answers.api import score_records
+from stage2_decode.answers.api import score_results
 from stage2_decode.answers.rules import RULES
 from stage2_decode.cli.options import format_option
-from stage2_decode.display.tables import render
+from stage2_decode.display.scores import show_scores
 
 
 @click.command("score")
@@ -26,4 +26,4 @@ from stage2_decode.display.tables import render
 @format_option
 def command(answers: str, data: tuple[str, ...], rule: str, format: str) -> None:
     """Score an answer file that other code wrote."""
-    click.echo(render(score_records(answers, data, rule), format))
+    click.echo(show_scores(score_results(answers, data, rule), format))

@@ -1,74 +1,129 @@
-"""Flat records as text, in each format, and as a frame."""
+"""A table, and its text for a terminal, for Markdown and for LaTeX. Users' text stays text in each."""
 
-import csv
-import io
-import json
 import re
+import shutil
+import sys
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Generic, TypeVar
 
-if TYPE_CHECKING:
-    import polars as pl
+Row = TypeVar("Row")
 
-FORMATS = ("table", "json", "csv", "markdown", "latex")
-FOR_READING = ("table", "markdown", "latex")
-
-_SCORES = ("accuracy", "precision", "recall", "f1", "yes_rate", "other_rate")
-RATES = (*_SCORES, "coverage", *(f"{name}_{of}" for name in _SCORES for of in ("mean", "sd")))
-
-# Values at which a setting has no effect, and which a table therefore leaves out.
-IDLE = [("temperature", 1), ("top_k", 0), ("top_p", 1), ("single_tokens", False)]
-
-Records = Sequence[Mapping[str, Any]]
-
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # at the start of a row, these two would be read as part of the \\ before them
-    "*": "{*}",
-}
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"[": "{[}", "*": "{*}"}  # at the start of a row, these would be read as part of the \\ before them
+)
 
 
-def columns_of(records: Records) -> list[str]:
-    """Every field. One that only some records have comes just before the field that follows it there."""
-    columns: list[str] = []
-    for fields in dict.fromkeys(map(tuple, records)):
-        place = len(columns)
-        for name in reversed(fields):
-            if name in columns:
-                place = min(place, columns.index(name))
-            else:
-                columns.insert(place, name)
-    return columns
+class Bold(str):
+    """A cell that stands out. A terminal marks it with a star."""
 
 
-def frame(records: Records) -> "pl.DataFrame":
-    import polars as pl  # it takes as long to import as a whole decode
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    title: str
+    cell: Callable[[Row], str]
+    numeric: bool = True
+    over: str = ""  # a title that it shares with its neighbours
 
-    return pl.DataFrame({c: [record.get(c) for record in records] for c in columns_of(records)}, strict=False)
+
+@dataclass(frozen=True)
+class Table(Generic[Row]):
+    columns: Sequence[Column[Row]]  # the first names each row
+    rows: Sequence[Row]
+    notes: Sequence[str] = ()
+    heading: Callable[[Row], str] = lambda row: ""  # neighbouring rows with one heading stand under it
+
+    @cached_property
+    def shown(self) -> list[Column[Row]]:
+        """The columns that are not empty."""
+        return [column for column in self.columns if any(map(column.cell, self.rows))]
+
+    def groups(self) -> list[tuple[str, list[list[str]]]]:
+        """Each heading, and its rows of cells."""
+        return [
+            (heading, [[column.cell(row) for column in self.shown] for row in rows])
+            for heading, rows in groupby(self.rows, self.heading)
+        ]
+
+    def text(self, format: str) -> str:
+        return {"table": self._terminal, "markdown": self._markdown, "latex": self._latex}[format]()
+
+    def _terminal(self) -> str:
+        blocks = [
+            "\n".join(filter(None, [paragraph(heading), *self._fitted(rows)]))
+            for heading, rows in self.groups()
+        ]
+        return "\n\n".join([*blocks, *map(paragraph, self.notes)])
+
+    def _fitted(self, rows: list[list[str]]) -> list[str]:
+        """The columns that do not fit the terminal follow below, again with the rows' names."""
+        from tabulate import SEPARATING_LINE, tabulate
+
+        def lines(places: list[int]) -> str:
+            columns = [self.shown[place] for place in places]
+            over = [[printable(c.over) for c in columns]] * any(c.over for c in columns)
+            body = [["*" * isinstance(row[p], Bold) + printable(row[p]) for p in places] for row in rows]
+            cells = [*over, [printable(c.title) for c in columns], SEPARATING_LINE, *body]
+            align = ["right" if column.numeric else "left" for column in columns]
+            return "\n".join(tabulate(cells, colalign=align, disable_numparse=True).split("\n")[1:-1])
+
+        pieces, left = [], list(range(1, len(self.shown)))
+        while left or not pieces:
+            count = len(left)
+            while max(map(len, (piece := lines([0, *left[:count]])).split("\n"))) > width() and count > 1:
+                count -= 1
+            pieces.append(piece)
+            del left[:count]
+        return pieces
+
+    def _markdown(self) -> str:
+        def escaped(text: str) -> str:
+            safe = re.sub(r"[\\`*\[\]<>|&~$]|(?<![a-z0-9])_|_(?![a-z0-9])", r"\\\g<0>", printable(text))
+            return f"**{safe}**" if isinstance(text, Bold) else safe
+
+        rows = [[escaped(f"{column.over} {column.title}".strip()) for column in self.shown]]
+        rows.append(["---:" if column.numeric else "---" for column in self.shown])
+        for heading, cells in self.groups():
+            rows += [[f"*{escaped(heading)}*", *[""] * (len(self.shown) - 1)]] * bool(heading)
+            rows += [list(map(escaped, row)) for row in cells]
+        return "\n\n".join(["\n".join(f"| {' | '.join(row)} |" for row in rows), *map(escaped, self.notes)])
+
+    def _latex(self) -> str:
+        def cell(text: str, column: Column[Row]) -> str:
+            safe = re.sub(r"[-+]", r"$\g<0>$", latex_text(text)) if column.numeric else latex_text(text)
+            return rf"\textbf{{{safe}}}" if isinstance(text, Bold) else safe
+
+        shown = self.shown
+        spans = [(over, len(list(of))) for over, of in groupby(column.over for column in shown)]
+        lines = [r"\begin{tabular}{" + "".join("r" if c.numeric else "l" for c in shown) + "}", r"\toprule"]
+        if any(over for over, _ in spans):
+            lines.append(
+                " & ".join(rf"\multicolumn{{{n}}}{{c}}{{{latex_text(o)}}}" for o, n in spans) + r" \\"
+            )
+        lines.append(" & ".join(latex_text(column.title) for column in shown) + r" \\")
+        for heading, rows in self.groups():
+            title = rf"\multicolumn{{{len(shown)}}}{{l}}{{\emph{{{latex_text(heading)}}}}} \\"
+            lines += [r"\midrule", *[title] * bool(heading)]
+            lines += [" & ".join(map(cell, row, shown)) + r" \\" for row in rows]
+        return "\n".join(
+            [*lines, r"\bottomrule", r"\end{tabular}", *(f"% {printable(n)}" for n in self.notes)]
+        )
 
 
-def render(
-    records: Records, format: str, *, percent: Collection[str] = RATES, notes: Sequence[str] = ()
-) -> str:
-    """The fields in `percent` are fractions, which the formats for reading show as percentages."""
-    if format == "json":
-        # A record a line, in one call. JSON escapes the line breaks within a text, so these are all ours.
-        return json.dumps(list(records), separators=(",\n", ": ")).replace(',\n"', ', "')
-    if format == "csv":
-        return _csv(records)
-    if format == "table":
-        return "\n\n".join([*_sections(records, percent), *(textwrap.fill(printable(n), 100) for n in notes)])
-    columns = columns_of(records)
-    rows = [columns, *([_cell(name, record.get(name), percent) for name in columns] for record in records)]
-    right = [_is_numeric(records, name) for name in columns]
-    return (_markdown if format == "markdown" else _latex)(rows, right, notes)
+def width() -> int:
+    """The terminal's. A file or a pipe has no edge."""
+    return shutil.get_terminal_size((sys.maxsize, 0)).columns
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    """Prose for the terminal. `indent` starts every line but the first."""
+    return textwrap.fill(printable(text), min(width(), 100), subsequent_indent=indent, break_on_hyphens=False)
 
 
 def printable(text: str) -> str:
@@ -77,107 +132,4 @@ def printable(text: str) -> str:
 
 
 def latex_text(text: str) -> str:
-    return printable(text).translate(str.maketrans(_LATEX))
-
-
-def csv_text(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
-
-
-def _csv(records: Records) -> str:
-    columns = []
-    for name in columns_of(records):
-        values = [record.get(name) for record in records]
-        cells = {value: _csv_cell(value) for value in set(values)}  # a sweep repeats most values
-        columns.append([name, *map(cells.__getitem__, values)])
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(zip(*columns, strict=True))
-    return text.getvalue().removesuffix("\n")
-
-
-def _csv_cell(value: Any) -> str:
-    return csv_text(value) if isinstance(value, str) else "" if value is None else str(value)
-
-
-def _cell(name: str, value: Any, percent: Collection[str]) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, str):
-        return printable(value)
-    if name in percent:
-        return f"{100 * value:z.1f}"
-    return f"{value:.2f}" if name.startswith("mme_score") else f"{value:.10g}"
-
-
-def _is_numeric(records: Records, name: str) -> bool:
-    return not any(isinstance(record.get(name), str | bool) for record in records)
-
-
-def _markdown(rows: list[list[str]], right: list[bool], notes: Sequence[str]) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![a-z0-9])_|_(?![a-z0-9])", r"\\\g<0>", printable(text))
-
-    lines = ["| " + " | ".join(map(escaped, row)) + " |" for row in rows]
-    lines.insert(1, "| " + " | ".join("---:" if numeric else "---" for numeric in right) + " |")
-    return "\n\n".join(["\n".join(lines), *map(escaped, notes)])
-
-
-def _latex(rows: list[list[str]], right: list[bool], notes: Sequence[str]) -> str:
-    head, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in rows)
-    begin = r"\begin{tabular}{" + "".join("r" if numeric else "l" for numeric in right) + "}"
-    comments = (f"% {printable(note)}" for note in notes)
-    return "\n".join(
-        [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", *comments]
-    )
-
-
-def _sections(records: Records, percent: Collection[str]) -> list[str]:
-    """A table for each model and data, under a heading that holds what its rows share."""
-    sections = []
-    for (model, data), group in groupby(records, lambda record: (record.get("model"), record.get("data"))):
-        rows = [_with_settings_joined(record) for record in group]
-        heading, said = " on ".join(printable(name) for name in (model, data) if name), {"model", "data"}
-        shared = {name: value for name, value in rows[0].items() if all(r.get(name) == value for r in rows)}
-        if shared.get("strategy"):
-            heading += f", {shared['strategy']}"
-        if "n" in shared:
-            heading += f": {shared['n']:,} questions"
-        if "n" in shared and shared.get("coverage", 1) < 1:
-            heading += f" ({min(shared['coverage'], 0.999):.1%} of the data is covered)"
-        said |= shared.keys() & ({"strategy", "n", "coverage"} if "n" in shared else {"strategy"})
-        columns = [
-            c for c in columns_of(rows) if c not in said and any(r.get(c) not in (None, "") for r in rows)
-        ]
-        sections.append(heading.lstrip(":, ") + "\n" + _table(rows, columns, percent))
-    return sections
-
-
-def _with_settings_joined(record: Mapping[str, Any]) -> dict[str, Any]:
-    """A record's settings lie between `strategy` and `n`."""
-    names, items = list(record), list(record.items())
-    if "strategy" not in record or "n" not in record or names.index("n") < names.index("strategy"):
-        return dict(record)
-    start, end = names.index("strategy") + 1, names.index("n")
-    shown = [
-        (name, value) for name, value in items[start:end] if (name, value) not in IDLE and value is not None
-    ]
-    settings = " ".join(f"{name}={_cell(name, value, ())}" for name, value in shown)
-    return dict([*items[:start], ("settings", settings), *items[end:]])
-
-
-def _table(rows: Records, columns: list[str], percent: Collection[str]) -> str:
-    from rich.cells import cell_len  # rich's own tables take longer to import than this takes to run
-
-    cells = [[name.replace("_", " ") for name in columns]]
-    cells += [[_cell(name, row.get(name), percent) for name in columns] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    right = [_is_numeric(rows, name) for name in columns]
-
-    def padded(text: str, width: int, numeric: bool) -> str:
-        space = " " * (width - cell_len(text))
-        return space + text if numeric else text + space
-
-    return "\n".join("  ".join(map(padded, row, widths, right)).rstrip() for row in cells)
+    return printable(text).translate(_LATEX)

@@ -1,25 +1,11 @@
 """What a cache holds."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mirage_shared import recipes
-from stage2_decode.display.tables import frame
 from stage2_decode.loading.data import read_tables
 from stage2_decode.loading.setups import read_setups
-from stage2_decode.plan.request import user_path
-
-if TYPE_CHECKING:
-    import polars as pl
-
-
-def info(cache: str | Path = "cache") -> "pl.DataFrame":
-    """A row for each model, data and condition in a cache.
-
-    `n` rows are cached, which are `coverage` of the data. `status` is complete, unfinished or outdated, and
-    `hidden_states` is whether the whole vocabulary can be rebuilt.
-    """
-    return frame(info_records(user_path(cache)))
 
 
 def info_records(root: Path) -> list[dict[str, Any]]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,6 @@ class Questions:
     """Rows of one or more data, one after another, each in its question file's order. Arrays are [row]."""
 
     sources: Sequence[CachedData]
-    coverage: Sequence[float]  # of each data: the share of its rows that are cached
     data: Indices  # into `sources`
     position: Indices  # in the question file
 
@@ -24,20 +22,13 @@ class Questions:
     def of(cls, sources: Sequence[CachedData], served: Sequence[Mask]) -> "Questions":
         positions = [np.flatnonzero(mask) for mask in served]
         data = np.repeat(np.arange(len(sources)), [len(rows) for rows in positions])
-        return cls(sources, [float(mask.mean()) for mask in served], data, np.concatenate(positions))
+        return cls(sources, data, np.concatenate(positions))
 
     def only(self, rows: Mask) -> "Questions":
         return replace(self, data=self.data[rows], position=self.position[rows])
 
     def __len__(self) -> int:
         return len(self.data)
-
-    def fields(self, data: int | None) -> dict[str, Any]:
-        """What a record says of one data, or of all of them pooled."""
-        if data is None:
-            coverage = float(np.average(self.coverage, weights=self.sizes))
-            return {"data": "pooled", "n": len(self), "coverage": coverage}
-        return {"data": self.sources[data].label, "n": self.counts[data], "coverage": self.coverage[data]}
 
     @property
     def names(self) -> list[str]:

@@ -1,16 +1,15 @@
-"""One way of decoding, with every setting filled in."""
+"""Runs: a decoder, the variants that it reads, and every setting filled in."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
-import numpy as np
-
-from mirage_shared.arrays import Floats, Indices
 from mirage_shared.decoders.registry import Decoder
 from mirage_shared.decoders.sampling import Sampler
-from mirage_shared.naming import Entry, Value
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Entry, Spec, Value
+from stage2_decode.plan.request import Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,29 +54,37 @@ class Job(NamedTuple):
     sampler: Sampler | None
 
 
-class Grid(NamedTuple):
-    """Runs of one decoder on the same variants: every job under every beta."""
-
-    jobs: list[Job]
-    betas: Floats  # falling
-    places: Indices  # [job, beta], in the list of runs
+class Wish(NamedTuple):
+    decoder: Decoder
+    conditions: tuple[str, ...]  # variants, as typed
+    needed: bool  # false where it is only part of "all that the cache can serve"
 
 
-def grids(runs: Sequence[Run], most: int) -> tuple[list[Grid], list[int]]:
-    """Grids of about `most` runs or fewer; and for each run, the place of the first that is the same."""
-    by_beta: dict[tuple[object, ...], dict[float, int]] = defaultdict(dict)
-    first = [
-        by_beta[run.decoder, run.variants, run.own, run.sampler].setdefault(run.beta or 0.0, place)
-        for place, run in enumerate(runs)
-    ]
-    alike: dict[object, list[dict[float, int]]] = defaultdict(list)
-    for key, places in by_beta.items():
-        alike[key[:2], frozenset(places)].append(places)
+def wishes(request: Request, decoders: Sequence[Decoder]) -> list[Wish]:
+    """A --condition goes to the decoders that read a condition of its name. If none does, to `plain`."""
+    typed = {text: Spec.parse(text).name for text in request.conditions}
+    read = {name for decoder in decoders for name in decoder.conditions} - {"clean"}
+    alone = [text for text, name in typed.items() if name not in read]
+    if (spare := [t for t in alone if typed[t] != "clean"]) and all(d.name != "plain" for d in decoders):
+        reads = "; ".join(f"{d.name} reads {' and '.join(d.conditions)}" for d in decoders)
+        raise MirageError(
+            f"--condition {spare[0]} applies to none of the chosen decoders ({reads}). "
+            "Leave it out, or decode it alone with --decoder plain."
+        )
     found = []
-    for members in alike.values():
-        betas = sorted(members[0], reverse=True)
-        table = np.array([[places[beta] for beta in betas] for places in members])
-        for part in np.array_split(table, min(len(table), -(-table.size // max(most, 1)))):
-            jobs = [Job(dict(runs[place].own), runs[place].sampler) for place in part[:, 0]]
-            found.append(Grid(jobs, np.array(betas), part))
-    return found, first
+    for decoder in decoders:
+        options = [[text for text in typed if typed[text] == name] or [name] for name in decoder.conditions]
+        if decoder.name == "plain" and alone:
+            options = [alone if request.decoders else ["clean", *alone]]
+        for texts in product(*options):
+            needed = bool(request.decoders) or any(typed.get(text, "clean") != "clean" for text in texts)
+            found.append(Wish(decoder, tuple(_with_preset(request, text) for text in texts), needed))
+    return found
+
+
+def _with_preset(request: Request, text: str) -> str:
+    spec = Spec.parse(text)
+    if request.preset is None or spec.id or spec.name not in request.preset.conditions:
+        return text
+    given = {**Spec.parse(request.preset.conditions[spec.name]).given, **spec.given}
+    return spec.name + "".join(f":{key}={value}" for key, value in given.items())

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stage2_decode.auditing import cells
-from stage2_decode.display.tables import render
+from stage2_decode.display.records import render
 from stage2_decode.reporting import changes, figures, grids, tables
 from stage2_decode.reporting.figures import Figure
 from stage2_decode.reporting.gaps import gaps

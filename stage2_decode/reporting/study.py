@@ -11,13 +11,13 @@ import numpy as np
 from mirage_shared.arrays import Indices
 from mirage_shared.errors import MirageError, log
 from mirage_shared.naming import Entry, slug
-from mirage_shared.questions.benchmarks import benchmark_of
 from stage2_decode.auditing.cached import Record, audit_rows, decoded, judged, subsets
 from stage2_decode.exact.rebuilding import NeedsHiddenStates
 from stage2_decode.plan.request import STRATEGIES, Request
 from stage2_decode.plan.runs import Run
 from stage2_decode.reporting.looks import Look, looks
 from stage2_decode.scoring import metrics
+from stage2_decode.scoring.benchmarks import benchmark
 from stage2_decode.scoring.comparison import Comparison
 
 Subset = int | None  # a data, or None for all of them pooled
@@ -88,14 +88,12 @@ class Study:
         """The records that `decode` gives for each run, and pooled ones."""
         counts, found = self.comparison.counts(runs), {}
         for subset in self.subsets:
-            of_subset = counts.sum(axis=1) if subset is None else counts[:, subset]
-            rates = metrics.scores(of_subset)
-            if (
-                subset is not None
-                and benchmark_of(self.comparison.questions.sources[subset].categories) == "amber"
-            ):
-                negated = metrics.scores(of_subset[:, ::-1][..., [metrics.YES, metrics.NO, metrics.OTHER]])
-                rates |= {name: negated[name] for name in ("precision", "recall", "f1")}  # no is its positive
+            if subset is None:
+                rates = metrics.scores(counts.sum(axis=1))
+            else:
+                rates = benchmark(self.comparison.questions.sources[subset].categories).scores(
+                    counts[:, subset]
+                )
             found[subset] = [
                 self.comparison.record(run, subset) | dict(zip(rates, row, strict=True))
                 for run, row in zip(runs, np.transpose(list(rates.values())).tolist(), strict=True)

@@ -1,25 +1,43 @@
-"""MME's and AMBER's own scores, by category."""
+"""How each benchmark is scored: its positive class, its categories, and any score of its own."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mirage_shared.arrays import Floats
-from mirage_shared.questions.benchmarks import MME_COGNITION, MME_PERCEPTION, benchmark_of
+from mirage_shared.arrays import Floats, Mask
+from mirage_shared.questions.benchmarks import AMBER_TYPES, MME_COGNITION, MME_PERCEPTION, benchmark_of
 from stage2_decode.scoring import metrics
+from stage2_decode.scoring.metrics import NO, OTHER, YES
 
-Scores = dict[str, NDArray[Any]]
 
+@dataclass(frozen=True)
+class Benchmark:
+    positive: int = YES  # for precision, recall and F1
+    subtotals: Mapping[str, Collection[str]] | None = None  # None: it is not scored by category
+    # Its own scores of one category, from the rows' images and chances of being right. Groups add them up.
+    own: Mapping[str, Callable[[Sequence[str], Floats], Floats]] = field(default_factory=dict)
 
-def rates(truth: NDArray[np.bool_], p_yes: Floats, p_no: Floats, *, positive: str = "yes") -> Scores:
-    """The usual scores of expected counts. `truth` is [row]; the chances of yes and no are [..., row]."""
-    if positive == "no":
-        return rates(~truth, p_no, p_yes) | {"yes_rate": p_yes.mean(-1)}
-    labels = np.stack([~truth, truth], axis=-1).astype(float)
-    counts = np.stack([p @ labels for p in (p_no, p_yes, np.maximum(1 - p_yes - p_no, 0))], axis=-1)
-    return {"n": np.full(p_yes.shape[:-1], len(truth)), **metrics.scores(counts)}
+    def oriented(self, counts: Floats) -> Floats:
+        """Counts [..., label, answer] with the positive class in the place of yes."""
+        return counts if self.positive == YES else counts[..., ::-1, :][..., [YES, NO, OTHER]]
+
+    def scores(self, counts: Floats) -> dict[str, Floats]:
+        return metrics.scores(self.oriented(counts)) | {"yes_rate": metrics.scores(counts)["yes_rate"]}
+
+    def groups(self, categories: Sequence[str | None]) -> dict[str | None, list[list[int]]]:
+        """The whole, the subtotals, then each category, as their categories' rows. None is listed twice."""
+        if self.subtotals is None:
+            return {None: [list(range(len(categories)))]}
+        rows: dict[str, list[int]] = {}
+        for row, category in enumerate(categories):
+            rows.setdefault(str(category).partition("/")[2], []).append(row)
+        names = sorted(rows)
+        subtotals = {group: [n for n in names if n in members] for group, members in self.subtotals.items()}
+        groups = {"all": names} if len(names) > 1 else {}
+        groups |= {group: members for group, members in subtotals.items() if 1 < len(members) < len(names)}
+        groups |= {name: [name] for name in names}
+        return {group: [rows[member] for member in members] for group, members in groups.items()}
 
 
 def _mme_score(images: Sequence[str], p_right: Floats) -> Floats:
@@ -37,46 +55,34 @@ def _mme_score(images: Sequence[str], p_right: Floats) -> Floats:
     return np.asarray(100 * p_right.sum(-1) / len(images) + 100 * both / (len(first) + len(waiting)))
 
 
-def _groups(benchmark: str, names: list[str]) -> dict[str, list[str]]:
-    """The whole, then the benchmark's subtotals, then each category. Nothing is listed twice."""
-    if benchmark == "mme":
-        subtotals = {
-            "perception": [name for name in names if name in MME_PERCEPTION],
-            "cognition": [name for name in names if name in MME_COGNITION],
-        }
-    else:
-        subtotals = {"attribute": [name for name in names if name.startswith("attribute-")]}
-    groups = {"all": names} if len(names) > 1 else {}
-    groups |= {group: members for group, members in subtotals.items() if 1 < len(members) < len(names)}
-    return groups | {name: [name] for name in names}
+_ATTRIBUTES = [name.partition("/")[2] for name in AMBER_TYPES.values() if "attribute" in name]
+_BENCHMARKS = {
+    None: Benchmark(),
+    "mme": Benchmark(
+        YES, {"perception": MME_PERCEPTION, "cognition": MME_COGNITION}, {"mme_score": _mme_score}
+    ),
+    "amber": Benchmark(NO, {"attribute": _ATTRIBUTES}),
+}
 
 
-def official_scores(
-    categories: Sequence[str | None],
-    images: Sequence[str],
-    truth: NDArray[np.bool_],
-    p_yes: Floats,
-    p_no: Floats,
-) -> dict[str, Scores]:
-    """`rates` for each category and group, the whole first; nothing for other data than MME and AMBER.
+def benchmark(categories: Iterable[str | None]) -> Benchmark:
+    """That of rows with these categories."""
+    return _BENCHMARKS[benchmark_of(categories)]
 
-    MME adds `mme_score`, summed over a group's subtasks. AMBER takes no as the positive class.
-    """
-    benchmark = benchmark_of(categories)
-    if benchmark is None:
-        return {}
-    p_yes, p_no = np.asarray(p_yes, float), np.asarray(p_no, float)
-    rows_of: dict[str, list[int]] = {}
-    for row, category in enumerate(categories):
-        rows_of.setdefault(str(category).removeprefix(f"{benchmark}/"), []).append(row)
-    p_right = np.where(truth, p_yes, p_no)
-    scores = {}
-    for group, members in _groups(benchmark, sorted(rows_of)).items():
-        rows = [row for member in members for row in rows_of[member]]
-        positive = "no" if benchmark == "amber" else "yes"
-        scores[group] = rates(truth[rows], p_yes[..., rows], p_no[..., rows], positive=positive)
-        if benchmark == "mme":
-            parts = [rows_of[member] for member in members]
-            subtasks = [_mme_score([images[row] for row in part], p_right[..., part]) for part in parts]
-            scores[group]["mme_score"] = np.sum(subtasks, axis=0)
-    return scores
+
+def scores_by_category(
+    categories: Sequence[str | None], images: Sequence[str], truth: Mask, p_yes: Floats, p_no: Floats
+) -> dict[str | None, tuple[int, dict[str, Floats]]]:
+    """Each group's size and scores, the whole first. `truth` is [row], and the chances are [..., row]."""
+    rules, found = benchmark(categories), {}
+    labels = np.stack([~truth, truth], axis=-1).astype(float)
+    for group, parts in rules.groups(categories).items():
+        rows = np.concatenate(parts) if group else slice(None)
+        yes, no = p_yes[..., rows], p_no[..., rows]
+        counts = np.stack([p @ labels[rows] for p in (no, yes, np.maximum(1 - yes - no, 0))], axis=-1)
+        scores = rules.scores(counts)
+        for name, own in rules.own.items():
+            right = np.where(truth, p_yes, p_no)
+            scores[name] = np.sum([own([images[row] for row in p], right[..., p]) for p in parts], axis=0)
+        found[group] = yes.shape[-1], scores
+    return found

@@ -13,11 +13,13 @@ from mirage_shared.decoders.registry import find_decoder
 from mirage_shared.naming import Entry
 from stage2_decode.exact.constraint import tokens_left
 from stage2_decode.exact.engine import Engine, Piece
+from stage2_decode.exact.grids import grids
 from stage2_decode.exact.tally import Tally
 from stage2_decode.loading.questions import Questions
 from stage2_decode.loading.setups import CachedSetup
 from stage2_decode.loading.stored import Stored
-from stage2_decode.plan.runs import Run, condition_label, grids
+from stage2_decode.plan.runs import Run, condition_label
+from stage2_decode.scoring.results import Extent, Method, identity
 
 _LOADED = 3  # variants held in memory
 _CELLS = 2**28  # (setting, question) pairs that one pass of the engine keeps track of
@@ -42,19 +44,19 @@ class Comparison:
         self._loaded: OrderedDict[Entry, Stored] = OrderedDict()
         self._answers: dict[Run, Answers] = {}
 
+    def method(self, run: Run) -> Method:
+        settings = run.settings | {"select": self.selected_by} if self.selected_by else run.settings
+        return Method(self.model, run.decoder.name, run.condition, run.strategy, settings)
+
+    def extent(self, data: int | None) -> Extent:
+        """Of one data or, with None, of all of them pooled."""
+        names, counts, sizes = self.questions.names, self.questions.counts, self.questions.sizes
+        if data is None:
+            return Extent("pooled", sum(counts), sum(counts) / sum(sizes))
+        return Extent(names[data], counts[data], counts[data] / sizes[data])
+
     def record(self, run: Run, data: int | None) -> dict[str, Any]:
-        """The fields that say what a result is of. With no `data`, it is of all of them pooled."""
-        fields = self.questions.fields(data)
-        return {
-            "model": self.model,
-            "data": fields.pop("data"),
-            "decoder": run.decoder.name,
-            "condition": run.condition,
-            "strategy": run.strategy,
-            **run.settings,
-            **({"select": self.selected_by} if self.selected_by else {}),
-            **fields,
-        }
+        return identity(self.method(run), self.extent(data))
 
     def counts(self, runs: Sequence[Run]) -> Floats:
         """The expected count of each answer: [run, data, label, answer], indexed as in `metrics`."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from mirage_shared.errors import MirageError
-from mirage_shared.questions.benchmarks import benchmark_of
 from stage2_decode.plan.runs import Run
 from stage2_decode.plan.settings import Setting
 from stage2_decode.scoring import metrics
+from stage2_decode.scoring.benchmarks import benchmark
 from stage2_decode.scoring.comparison import Comparison
 
 
@@ -35,8 +35,7 @@ def select(comparison: Comparison, metric: str) -> Comparison:
             )
     counts = Comparison(comparison.source, picking, []).counts(comparison.runs)
     for data, source in enumerate(questions.sources):
-        if benchmark_of(source.categories) == "amber":  # whose positive class is no
-            counts[:, data] = counts[:, data, ::-1][..., [metrics.YES, metrics.NO, metrics.OTHER]]
+        counts[:, data] = benchmark(source.categories).oriented(counts[:, data])
     merit = metrics.scores(counts.sum(axis=1))[metric]
     rivals: dict[object, list[int]] = defaultdict(list)
     for place, run in enumerate(comparison.runs):

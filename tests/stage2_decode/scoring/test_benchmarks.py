@@ -3,12 +3,13 @@ from itertools import product
 import numpy as np
 import pytest
 
-from stage2_decode.scoring.benchmarks import official_scores
+from stage2_decode.scoring.benchmarks import scores_by_category
 
 
 def scores(categories, images, truth, p_yes):
     p_yes = np.array(p_yes, float)
-    return official_scores(categories, list(images), np.array(truth, bool), p_yes, 1 - p_yes)
+    found = scores_by_category(categories, list(images), np.array(truth, bool), p_yes, 1 - p_yes)
+    return {category: {"n": n, **of_category} for category, (n, of_category) in found.items()}
 
 
 def test_mme_adds_accuracy_and_images_with_both_right():
@@ -42,5 +43,5 @@ def test_amber_takes_no_as_positive():
     assert (found["all"]["yes_rate"], found["attribute"]["n"]) == (0.6, 4)
 
 
-def test_other_data_has_no_official_scores():
-    assert scores(["count", None], "ab", [1, 0], [1, 0]) == {}
+def test_other_data_is_not_scored_by_category():
+    assert list(scores(["count", None], "ab", [1, 0], [1, 0])) == [None]
