@@ -66,10 +66,6 @@ class Model(ABC):
     @abstractmethod
     def recognises(cls, config: Mapping[str, Any]) -> bool: ...
 
-    @classmethod
-    def revision(cls, checkpoint: Checkpoint) -> str:
-        return checkpoint.revision()
-
     @abstractmethod
     def __init__(
         self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device

@@ -1,48 +1,47 @@
 """A checkpoint's files, on the hub or in a folder. Nothing in them is ever run."""
 
-import hashlib
-import json
 import pickle
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import huggingface_hub
 import torch
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import load_file
 
-from mirage_shared.cache.files import listing, write_whole
-from mirage_shared.errors import MirageError, log
-from mirage_shared.naming import digest
-from mirage_shared.questions.built_in import downloads
-
-_ENDINGS = (".safetensors", ".bin", ".json", ".model", ".tiktoken", ".jinja", ".txt")
+from mirage_shared.checkpoints import WEIGHTS, CheckpointFiles, NotHere
+from mirage_shared.errors import MirageError
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    source: str  # a hub id or a folder
-    commit: str | None  # None for a folder
+class Checkpoint(CheckpointFiles):
+    """Downloads a hub model's files as they are asked for."""
 
     @classmethod
-    def find(cls, source: str, revision: str | None = None) -> "Checkpoint":
+    def find(cls, source: str, revision: str | None = None) -> Self:
         folder = Path(source).expanduser()
         if folder.is_dir():
             if revision:
                 raise MirageError(f"--revision is for hub models, and {source} is a folder. Leave it out.")
-            return cls(str(folder), None)
+            return cls(str(folder))
         try:
-            config = huggingface_hub.hf_hub_download(source, "config.json", revision=revision)
-        except Exception as error:  # the client raises its HTTP library's errors as well as its own
-            cause = str(error).strip().partition("\n")[0]
+            return cls.on_hub(source, revision)
+        except NotHere as error:
             raise MirageError(
-                f"{source} is not a folder, and the hub did not give its config.json ({cause}). "
-                "Check the name and the connection, or give --model a folder."
+                f"{error} Check the name and the connection, or give --model a folder."
             ) from None
-        return cls(source, Path(config).parent.name)
+
+    @classmethod
+    def on_hub(cls, source: str, revision: str | None) -> Self:
+        causes = []
+        for name in ("config.json", "adapter_config.json"):
+            try:
+                return cls(
+                    source, Path(huggingface_hub.hf_hub_download(source, name, revision=revision)).parent.name
+                )
+            except Exception as error:  # the client raises its HTTP library's errors as well as its own
+                causes.append(str(error).strip().partition("\n")[0])
+        raise NotHere(f"{source} is not a folder, and the hub did not give its config.json ({causes[0]}).")
 
     @property
     def pretrained(self) -> dict[str, Any]:
@@ -52,71 +51,35 @@ class Checkpoint:
 
     def optional(self, name: str) -> Path | None:
         if self.commit is None:
-            return path if (path := Path(self.source) / name).is_file() else None
-        try:
+            return super().optional(name)
+        if known := huggingface_hub.try_to_load_from_cache(self.source, name, revision=self.commit):
+            return Path(known) if isinstance(known, str) else None  # the hub has said that there is none
+        with suppress(EntryNotFoundError, LocalEntryNotFoundError):
             return Path(huggingface_hub.hf_hub_download(self.source, name, revision=self.commit))
-        except (
-            LocalEntryNotFoundError
-        ):  # offline, and so unknown: the weights that are here may be the others
-            log.warning("The hub cannot be reached, and %s of %s is not on this machine.", name, self.source)
-            return None
-        except EntryNotFoundError:
-            return None
+        return None
 
-    def file(self, name: str) -> Path:
-        if path := self.optional(name):
-            return path
-        raise MirageError(f"{self.source} has no {name}. Give --model a whole checkpoint.")
-
-    @cached_property
-    def config(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads(self.file("config.json").read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise MirageError(f"The config.json of {self.source} is damaged: {error}") from None
-
-    def revision(self) -> str:
-        """The hub's commit, or a hash of every byte that a folder's model could depend on."""
-        if self.commit:
-            return self.commit
-        files = [path for path in listing(Path(self.source), "*") if path.suffix in _ENDINGS]
-        return digest({path.name: _file_hash(path) for path in files if path.is_file()})
+    def file(self, *names: str) -> Path:
+        """The first that there is, of an adapter's or else its base's."""
+        for name in names:
+            if path := self.holding(*names).optional(name):
+                return path
+        mend = "Check the connection" if self.commit else "Give --model a whole checkpoint"
+        raise MirageError(f"{self.source} has no {names[0]}. {mend}.")
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        """Every tensor, mapped from its file and not yet read."""
-        for single in ("model.safetensors", "pytorch_model.bin"):
-            if index := self.optional(f"{single}.index.json"):
-                shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-                return {key: tensor for shard in shards for key, tensor in _mapped(self.file(shard)).items()}
-            if path := self.optional(single):
-                return _mapped(path)
-        raise MirageError(f"{self.source} has no weights. Give --model a whole checkpoint.")
+        """Every tensor but the adapter's, mapped from its file and not yet read."""
+        base = self.base
+        path = base.file(*(f"{name}{index}" for name in WEIGHTS for index in ("", ".index.json")))
+        if path.suffix != ".json":
+            return mapped(path)
+        shards = sorted(set(base.read(path.name)["weight_map"].values()))
+        return {key: tensor for shard in shards for key, tensor in mapped(base.file(shard)).items()}
 
 
-def _mapped(path: Path) -> dict[str, torch.Tensor]:
+def mapped(path: Path) -> dict[str, torch.Tensor]:
     if path.suffix == ".safetensors":
         return load_file(path)
     try:
         return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
     except (pickle.UnpicklingError, RuntimeError, OSError):
         raise MirageError(f"{path} is cut short, or holds more than tensors. Download it again.") from None
-
-
-def _file_hash(path: Path) -> str:
-    """Hashing 14 GB takes a while, so a large file's hash is remembered until the file is touched."""
-    status = path.stat()
-    if status.st_size < 2**26:
-        return _sha256(path)
-    stamp = digest([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-    memo = downloads() / "checkpoint-hashes" / stamp
-    if memo.is_file():
-        return memo.read_text()
-    found = _sha256(path)
-    with suppress(MirageError):  # a read-only home only costs time
-        write_whole(memo, found.encode())
-    return found
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from mirage_shared.errors import MirageError
-from mirage_shared.naming import Value, digest
+from mirage_shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
 from stage1_extract.models.base import Model, Tokens, View, load_network
 from stage1_extract.models.checkpoint import Checkpoint
@@ -62,17 +61,10 @@ class Llava(Model):
             and vision.get("model_type", "clip_vision_model") == "clip_vision_model"
         )
 
-    @classmethod
-    def revision(cls, checkpoint: Checkpoint) -> str:
-        if "mm_vision_tower" in checkpoint.config:
-            return digest([checkpoint.revision(), _tower(checkpoint).revision()])
-        return checkpoint.revision()
-
     def __init__(
         self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device
     ) -> None:
-        if "mm_vision_tower" in checkpoint.config:
-            tower = _tower(checkpoint)
+        if tower := checkpoint.tower:
             config = original_config(checkpoint.config, tower.config)
             weights = {"state_dict": renamed(checkpoint.tensors() | tower.tensors())}
             self.image_id, vocabulary = config.image_token_id, config.text_config.vocab_size
@@ -139,12 +131,6 @@ def _on_square(image: Image.Image) -> Image.Image:
     square = Image.new("RGB", (side, side), tuple(int(255 * mean) for mean in MEAN))
     square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
     return square
-
-
-def _tower(checkpoint: Checkpoint) -> Checkpoint:
-    name = checkpoint.config["mm_vision_tower"]
-    beside = Path(checkpoint.source) / name
-    return Checkpoint.find(str(beside) if beside.is_dir() else name)
 
 
 def original_config(original: Mapping[str, Any], tower: Mapping[str, Any]) -> Any:

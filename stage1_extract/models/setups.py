@@ -116,7 +116,7 @@ def resolve_setup(
     for key, choices in family.choices.items():
         if settings[key] not in choices:
             raise unknown(key, str(settings[key]), choices)
-    settings |= {"dtype": precision, "revision": family.revision(checkpoint)}
+    settings |= {"dtype": precision, "revision": checkpoint.revision()}
     return Setup(
         Entry(_name(checkpoint), settings, family.defaults, family.recipe), family, checkpoint, place
     )
