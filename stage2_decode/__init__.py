@@ -10,9 +10,21 @@ if TYPE_CHECKING:
     from stage2_decode.answers.api import score
     from stage2_decode.api import decode, info
     from stage2_decode.auditing.api import audit, audit_answers
+    from stage2_decode.captioning.api import captions
     from stage2_decode.reporting.api import report
 
-__all__ = ["Logits", "MirageError", "audit", "audit_answers", "decode", "decoder", "info", "report", "score"]
+__all__ = [
+    "Logits",
+    "MirageError",
+    "audit",
+    "audit_answers",
+    "captions",
+    "decode",
+    "decoder",
+    "info",
+    "report",
+    "score",
+]
 
 # Loaded on first use: Stage 1 runs plugins that import `decoder`, and needs none of the rest.
 _HOMES = {
@@ -20,6 +32,7 @@ _HOMES = {
     "MirageError": "mirage_shared.errors",
     "audit": ".auditing.api",
     "audit_answers": ".auditing.api",
+    "captions": ".captioning.api",
     "decode": ".api",
     "decoder": "mirage_shared.decoders.registry",
     "info": ".api",

@@ -46,11 +46,14 @@ def interface(folder):
     found |= {f"condition {name}": list(each.defaults) for name, each in CONDITIONS.items()}
     real, answers = {"cache": CACHE, "model": "smolvlm"}, folder / "answers.jsonl"
     decode("vcd", answers=answers, **real)
+    (captions := folder / "captions.jsonl").write_text('{"image_id": 1, "caption": "A cat."}')
+    (truth := folder / "truth.json").write_text('{"1": ["cat"]}')
     return found | {
         "decode fields": decode(strategy="sample", seeds=2, **real).columns,
         "audit fields": audit(strategy="sample", **real).columns,
         "two-file audit fields": audit_answers(answers, answers, "sample").columns,
         "score fields": score(answers, "sample").columns,
+        "caption fields": stage2_decode.captions(captions, truth=truth).columns,
         "info fields": info(cache=CACHE).columns,
         "answer fields": list(json.loads(answers.read_text().splitlines()[0])),
     }

@@ -9,7 +9,7 @@ import click
 from mirage_shared.errors import MirageError, unknown
 from stage2_decode.cli.options import format_option, given, request_from, request_options
 
-_SUBCOMMANDS = ("audit", "info", "report", "score")
+_SUBCOMMANDS = ("audit", "captions", "info", "report", "score")
 
 
 class _Subcommands(click.Group):

@@ -16,7 +16,8 @@ QUESTION = ("question", "query", "prompt", "text")
 LABEL = ("label", "truth", "ground_truth", "gt", "gt_answer", "answer")
 RESPONSE = ("response", "prediction", "pred", "output", "model_answer", "text", "answer")
 CATEGORY = ("category",)
-KNOWN = frozenset(ID + IMAGE + QUESTION + LABEL + RESPONSE + CATEGORY)
+CAPTIONED = ("image_id", "caption")
+KNOWN = frozenset(ID + IMAGE + QUESTION + LABEL + RESPONSE + CATEGORY + CAPTIONED)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,135 @@
+"""Cached captions: `<setup>/captions/<run>/`, with `run.json`, parts, and what was `asked/`."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from mirage_shared.cache.files import damaged, listing, note, parquet_bytes, read_parquet, write_whole
+from mirage_shared.cache.store import Cache
+from mirage_shared.naming import Entry, Value, digest, slug
+
+CAPTIONS = pa.schema(
+    [
+        ("image_hash", pa.string()),  # SHA-256 of the image file's bytes
+        ("seed", pa.int32()),  # 0 under greedy decoding
+        ("token_ids", pa.list_(pa.field("element", pa.int32()))),  # with the stop token, if it came
+        ("text", pa.string()),
+        ("stopped", pa.bool_()),  # false if the token limit ended it
+    ]
+)
+
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
+
+
+class Written(NamedTuple):
+    """A row of CAPTIONS."""
+
+    image_hash: str
+    seed: int
+    token_ids: Sequence[int]
+    text: str
+    stopped: bool
+
+
+class Asked(NamedTuple):
+    """What some run set out to write. A caption of theirs that is absent is unfinished."""
+
+    data: str
+    images: Mapping[str, str]  # each name's hash
+    seeds: int
+
+
+@dataclass(frozen=True)
+class CaptionRun:
+    """Everything but the image and the seed that decides a caption."""
+
+    setup: Entry
+    decoder: Entry  # its settings include beta and, under sampling, the sampler's
+    variants: tuple[Entry, ...]  # one for each of the decoder's conditions
+    strategy: str
+    prompt: str
+    max_tokens: int
+
+    @cached_property
+    def id(self) -> str:
+        entries = [entry.id for entry in (self.setup, self.decoder, *self.variants)]
+        return digest([entries, self.strategy, self.prompt, self.max_tokens])
+
+    @property
+    def settings(self) -> Mapping[str, Value]:
+        return self.decoder.settings
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.setup.folder, "captions", f"{slug(self.decoder.name)}-{self.id}")
+
+
+@dataclass(frozen=True)
+class CaptionStore:
+    path: Path
+    run: CaptionRun
+
+    @classmethod
+    def of(cls, cache: Cache, run: CaptionRun) -> "CaptionStore":
+        return cls(cache.path / run.folder, run)
+
+    def read(self, columns: Sequence[str] = ()) -> dict[tuple[str, int], dict[str, Any]]:
+        """These columns by image hash and seed. Of two rows with one key, the earlier part's wins."""
+        rows: dict[tuple[str, int], dict[str, Any]] = {}
+        for path in listing(self.path, "*.parquet"):
+            table = read_parquet(path, CAPTIONS, ["image_hash", "seed", *columns])
+            if note(table, "owner") != self.run.id:
+                raise damaged(path, "it holds the captions of another run")
+            for row in table.to_pylist():
+                rows.setdefault((row.pop("image_hash"), row.pop("seed")), row)
+        return rows
+
+    def write_part(self, rows: Sequence[Written], made_with: Mapping[str, str]) -> None:
+        table = pa.Table.from_pylist([row._asdict() for row in rows], CAPTIONS)
+        content = parquet_bytes(table, {"owner": self.run.id, "made_with": json.dumps(made_with)})
+        write_whole(self.path / f"{hashlib.sha256(content).hexdigest()[:24]}.parquet", content)
+
+    def ask(self, asked: Asked) -> None:
+        files = {
+            self.path / "run.json": asdict(self.run),
+            self.path / "asked" / f"{slug(asked.data)}-{digest(asked)}.json": asked._asdict(),
+        }
+        for path, content in files.items():
+            if not path.exists():
+                write_whole(path, json.dumps(content, indent=1).encode() + b"\n")
+
+    def asked(self) -> list[Asked]:
+        found = []
+        for path in listing(self.path / "asked", "*.json"):
+            try:
+                found.append(Asked(**json.loads(path.read_bytes())))
+            except _UNREADABLE as error:
+                raise damaged(path, f"{type(error).__name__}: {error}") from None
+            if not path.stem.endswith(digest(found[-1])):
+                raise damaged(path, "it was written under another name")
+        return found
+
+
+def caption_stores(cache: Cache) -> list[CaptionStore]:
+    return [
+        CaptionStore(path.parent, _read_run(path)) for path in listing(cache.path, "*/captions/*/run.json")
+    ]
+
+
+def _read_run(path: Path) -> CaptionRun:
+    try:
+        fields = json.loads(path.read_bytes())
+        entries = {name: Entry(**fields[name]) for name in ("setup", "decoder")}
+        run = CaptionRun(**fields | entries | {"variants": tuple(Entry(**v) for v in fields["variants"])})
+        expected = run.folder
+    except _UNREADABLE as error:
+        raise damaged(path, f"{type(error).__name__}: {error}") from None
+    if expected.parts != path.parent.parts[-3:]:
+        raise damaged(path, f"it describes the folder {expected}")
+    return run

@@ -1,0 +1,1 @@
+"""Captions: their CHAIR scores, and whether a gain is more than saying less."""

@@ -1,0 +1,151 @@
+"""The runs that `extract captions` cached, and which of them each is compared with."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mirage_shared import naming, recipes
+from mirage_shared.cache.captions import CaptionRun, CaptionStore, caption_stores
+from mirage_shared.cache.store import Cache
+from mirage_shared.decoders.sampling import Sampler
+from mirage_shared.errors import MirageError, log, unknown
+from mirage_shared.naming import Entry, Spec, Value
+from stage2_decode.captioning.runs import Caption, Run, image_key
+
+
+class CachedRuns:
+    """Every run that has a caption, for some models and data."""
+
+    def __init__(self, root: Path, models: Sequence[str] = (), data: Sequence[str] = ()) -> None:
+        stores = [s for s in caption_stores(Cache(root)) if all(map(recipes.is_current, s.run.variants))]
+        setups = naming.labels(list(dict.fromkeys(store.run.setup for store in stores)))
+        self.root, self.runs = root, list[Run]()
+        self.missing: dict[Run, int] = {}
+        if not stores:
+            return
+        chosen = [_setup(text, setups) for text in models] or list(setups)
+        for setup in sorted(set(chosen), key=setups.__getitem__):
+            own = [store for store in stores if store.run.setup == setup]
+            variants = naming.labels(list(dict.fromkeys(v for store in own for v in store.run.variants)))
+            for store in own:
+                read = [variants[variant] for variant in store.run.variants if variant.name != "clean"]
+                name = _decoder_label(store.run.decoder, [other.run.decoder for other in own])
+                self.runs += self._read(store, name, setups[setup], " + ".join(read) or "clean")
+        known = list(dict.fromkeys(str(run.data) for run in self.runs))
+        for name in set(data) - set(known):
+            raise unknown("data with captions", name, known)
+        self.runs = sorted((run for run in self.runs if not data or run.data in data), key=_order)
+
+    def _read(self, store: CaptionStore, decoder: str, model: str, condition: str) -> Iterator[Run]:
+        rows = store.read(["text", "stopped"])
+        wanted: dict[str, dict[tuple[str, int], tuple[str, str]]] = defaultdict(dict)
+        for asked in store.asked():
+            for name, image_hash in asked.images.items():
+                for seed in range(asked.seeds):
+                    first = wanted[asked.data].setdefault((image_key(name), seed), (name, image_hash))
+                    if first[1] != image_hash:
+                        raise MirageError(
+                            f"Captions of two different images are cached under {image_key(name)!r} in "
+                            f"{asked.data}. Delete {store.path / 'asked'}, and run `extract captions` again."
+                        )
+        for data, images in wanted.items():
+            captions = [
+                Caption(key, name, row["text"], seed, row["stopped"])
+                for (key, seed), (name, image_hash) in images.items()
+                if (row := rows.get((image_hash, seed)))
+            ]
+            run = Run(decoder, captions, model, data, condition, store.run)
+            self.missing[run] = len(images) - len(captions)
+            yield run
+
+    def choose(self, decoders: Sequence[str], allow_partial: bool) -> list[Run]:
+        if not self.runs:
+            raise MirageError(
+                f"There are no cached captions in {self.root}. Name a caption file, give --cache the folder "
+                "that holds them, or write some with `extract captions --model smolvlm --data chair`."
+            )
+        for text in decoders:
+            if not any(_fits(run, text) for run in self.runs):
+                raise unknown("cached decoder", text, dict.fromkeys(run.decoder for run in self.runs))
+        chosen = [run for run in self.runs if not decoders or any(_fits(run, text) for text in decoders)]
+        needed = dict.fromkeys([*chosen, *filter(None, map(self.baseline, chosen))])
+        for run in (run for run in needed if self.missing[run]):
+            state = (
+                f"{run.label} has {len(run.captions):,} of {len(run.captions) + self.missing[run]:,} captions"
+            )
+            if not allow_partial or not any(each.captions for each in chosen):
+                raise MirageError(
+                    f"{state}. Run the same `extract captions` again to finish it, or add --allow-partial."
+                )
+            log.warning("%s.", state)
+        return [run for run in chosen if run.captions]
+
+    def baseline(self, run: Run) -> Run | None:
+        """Plain decoding, with all else as in `run`."""
+        plain = (other for other in self._beside(run) if _made(other).decoder.name == "plain")
+        found = next((other for other in plain if _sampler(other) == _sampler(run)), None)
+        return None if found is run else found
+
+    def only_plain(self) -> Run:
+        """The baseline of a caption file."""
+        plain = [run for run in self.runs if run.decoder == "plain" and _made(run).strategy == "greedy"]
+        if len(plain) != 1:
+            raise MirageError(
+                f"{self.root} has {len(plain)} greedy runs of plain to compare a file with. "
+                "Choose one with --model and --data, or give --baseline a file."
+            )
+        return plain[0]
+
+    def greedy(self, run: Run) -> Run | None:
+        """The same decoder and settings, greedy."""
+        greedy = (other for other in self._beside(run) if _made(other).strategy == "greedy")
+        return next((other for other in greedy if _method(other) == _method(run)), None)
+
+    def _beside(self, run: Run) -> Iterator[Run]:
+        return (other for other in self.runs if _task(other) == _task(run) and other.captions)
+
+
+def _made(run: Run) -> CaptionRun:
+    assert run.cached
+    return run.cached
+
+
+def _task(run: Run) -> tuple[str, str, str, int]:
+    return str(run.model), str(run.data), _made(run).prompt, _made(run).max_tokens
+
+
+def _sampler(run: Run) -> list[object]:
+    return [_made(run).settings.get(name) for name in Sampler._fields]
+
+
+def _method(run: Run) -> object:
+    made = _made(run)
+    own = {name: value for name, value in made.settings.items() if name not in Sampler._fields}
+    return made.decoder.name, made.decoder.recipe, made.variants, own
+
+
+def _order(run: Run) -> tuple[object, ...]:
+    made = _made(run)
+    settings = [(name, isinstance(value, str), value) for name, value in made.settings.items()]
+    return *_task(run), made.strategy, run.decoder != "plain", run.decoder, run.condition, settings
+
+
+def _setup(text: str, setups: dict[Entry, str]) -> Entry:
+    if found := naming.pick(text, list(setups)):
+        return found
+    raise unknown("model with captions", text, setups.values())
+
+
+def _decoder_label(decoder: Entry, all_cached: Sequence[Entry]) -> str:
+    """Its name and, where the cache has several versions of its code, which one."""
+    versions = {other.recipe for other in all_cached if other.name == decoder.name}
+    return decoder.name if len(versions) == 1 else f"{decoder.name}@{naming.digest(decoder.recipe)[:6]}"
+
+
+def _fits(run: Run, text: str) -> bool:
+    """`text` is a name, and perhaps settings, as in vcd:alpha=1:strategy=greedy:max_tokens=64."""
+    spec, made = Spec.parse(text), _made(run)
+    task: dict[str, Value] = {"strategy": made.strategy, "prompt": made.prompt, "max_tokens": made.max_tokens}
+    named = f"{spec.name}@{spec.id}" == run.decoder if spec.id else True
+    return named and replace(made.decoder, settings={**task, **made.settings}).matches(replace(spec, id=""))

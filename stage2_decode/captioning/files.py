@@ -1,0 +1,88 @@
+"""Caption files that other code wrote, and the one that `--answers` writes."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from mirage_shared.errors import MirageError
+from mirage_shared.questions.formats import read_records
+from mirage_shared.questions.records import IMAGE, RESPONSE, Record, column_name, excerpt
+from stage2_decode.captioning.runs import Caption, Run, image_key
+
+MAX_CAPTION = 50_000  # characters: about 12,000 tokens
+
+_IMAGE = ("image_id", "imageid", "img_id", "coco_id", *IMAGE)
+_TEXT = ("caption", "generated_caption", *RESPONSE)
+_SCORERS_TRUTH = "mscoco_gt_words"
+
+
+def read_runs(paths: Sequence[Path]) -> dict[Path, Run]:
+    """Each file under its stem, or under its path where two have one stem."""
+    stems = [path.stem for path in dict.fromkeys(paths)]
+    return {
+        path: _read(path, path.stem if stems.count(path.stem) == 1 else str(path))
+        for path in dict.fromkeys(paths)
+    }
+
+
+def _records(path: Path) -> Iterator[Record]:
+    if path.is_dir():
+        raise MirageError(f"{path} is a folder. Name the caption files in it, or give a cache to --cache.")
+    for record in read_records(path):
+        rows = record.cells.get("sentences")  # the original scorer's output
+        if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
+            yield record
+            continue
+        for number, row in enumerate(rows, 1):
+            yield Record(path, f"sentence {number}", {column_name(key): cell for key, cell in row.items()})
+
+
+def _read(path: Path, name: str) -> Run:
+    captions: dict[str, tuple[Caption, str]] = {}
+    truth = {}
+    for record in _records(path):
+        column = record.require("image", _IMAGE)
+        image = record.text(column).strip()
+        if not image:
+            raise record.error(f"its {column} is empty. Give the image's COCO id or file name.")
+        text = record.text(record.require("caption", _TEXT))
+        if len(text) > MAX_CAPTION:
+            raise record.error(f"the caption is over the limit of {MAX_CAPTION:,} characters. Shorten it.")
+        key = image_key(image)
+        first, place = captions.setdefault(key, (Caption(key, image, text), record.place))
+        if first.text != text:
+            raise record.error(
+                f"the image {excerpt(image)} has another caption in {place}. Keep one run to a file."
+            )
+        if isinstance(classes := record.cells.get(_SCORERS_TRUTH), list):
+            truth[key] = classes
+    return Run(name, [caption for caption, _ in captions.values()], own_truth=truth)
+
+
+def write_captions(run: Run, path: Path) -> None:
+    """As JSON lines, which the field's scorers read. Under sampling, the captions of seed 0."""
+    lines = [
+        {"image_id": int(c.key) if c.key.isdecimal() else c.key, "image": c.image, "caption": c.text}
+        for c in run.captions
+        if c.seed == 0
+    ]
+    try:
+        if path.is_file() and not _is_ours(path):
+            raise MirageError(
+                f"--answers writes a file, and {path} holds something else. Give it another name. "
+                f"To score captions that you already have, run: decode captions {path}"
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(json.dumps(line) + "\n" for line in lines), "utf-8")
+    except OSError as error:
+        raise MirageError(f"Cannot write {path}: {error.strerror}. Give --answers another file.") from None
+
+
+def _is_ours(path: Path) -> bool:
+    """Only an earlier --answers file is replaced: it is easily taken for an input, and those are costly."""
+    with path.open("rb") as file:
+        first = file.readline(2**20)
+    try:
+        return not first or list(json.loads(first)) == ["image_id", "image", "caption"]
+    except (ValueError, TypeError):
+        return False

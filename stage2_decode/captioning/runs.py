@@ -1,0 +1,44 @@
+"""The captions of one way of decoding, from a file or from the cache."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from mirage_shared.cache.captions import CaptionRun
+
+_COCO_ID = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*([0-9]+?)(?:\.0+)?", re.IGNORECASE)
+
+
+def image_key(spelling: str) -> str:
+    """The COCO id in 42, "000042" or "val2014/COCO_val2014_000000000042.jpg". Otherwise the file's stem."""
+    stem = re.sub(r"\.[a-zA-Z]\w{1,3}$", "", re.split(r"[/\\]", spelling.strip())[-1])
+    found = _COCO_ID.fullmatch(stem)
+    return str(found[1].lstrip("0") or 0) if found else stem
+
+
+class Caption(NamedTuple):
+    key: str  # see `image_key`
+    image: str  # as it was spelt
+    text: str
+    seed: int = 0
+    stopped: bool | None = None  # False if the token limit ended it; a file does not say
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    decoder: str  # or the file's name
+    captions: Sequence[Caption]
+    model: str | None = None
+    data: str | None = None
+    condition: str | None = None
+    cached: "CaptionRun | None" = None
+    own_truth: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a scorer's output has it, by key
+
+    @property
+    def label(self) -> str:
+        if self.cached is None:
+            return self.decoder
+        sampled = ", sampled" * (self.cached.strategy == "sample")
+        return f"{self.decoder} ({self.model} on {self.data}{sampled})"
