@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mirage_shared.errors import MirageError
 from stage2_decode.display.answer_file import write_answers
-from stage2_decode.display.records import frame
+from stage2_decode.display.paper import paper_table
+from stage2_decode.display.records import FOR_READING, frame
 from stage2_decode.loading.contents import info_records
 from stage2_decode.pipeline import resolve
 from stage2_decode.plan.request import Decoders, Request, user_path
@@ -13,6 +15,8 @@ from stage2_decode.scoring.results import Result
 
 if TYPE_CHECKING:
     import polars as pl
+
+_PAPER_ROWS = 200
 
 
 def decode(decoder: Decoders = None, *, answers: str | Path | None = None, **options: Any) -> "pl.DataFrame":
@@ -32,6 +36,25 @@ def decode_results(request: Request, answers: str | Path | None = None) -> list[
         comparisons = iter(held := list(comparisons))
         write_answers(held, user_path(answers))
     return [result for each in comparisons for result in evaluate(each, each.runs, request.seeds)]
+
+
+def paper_text(request: Request, format: str, answers: str | Path | None = None) -> str:
+    """The table that papers print."""
+    if format not in FOR_READING or answers is not None or request.seeds:
+        raise MirageError(
+            "--paper writes a table of exact scores to read. Use --format table, markdown or latex, "
+            "and leave out --answers and --seeds."
+        )
+    results, known = [], {}
+    for comparison in resolve(request):
+        if len(comparison.runs) > _PAPER_ROWS:
+            raise MirageError(
+                f"--paper has a row for each setting, and that is {len(comparison.runs):,}. "
+                "Add --select accuracy to keep each decoder's best."
+            )
+        results += evaluate(comparison, comparison.runs)
+        known |= comparison.questions.known
+    return paper_table(results, known).text(format)
 
 
 def info(cache: str | Path = "cache") -> "pl.DataFrame":

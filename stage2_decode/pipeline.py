@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from mirage_shared.arrays import Mask
-from mirage_shared.decoders.registry import all_decoders, find_decoder
 from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
 from mirage_shared.questions.rows import Data
@@ -15,7 +14,7 @@ from stage2_decode.loading.questions import Questions
 from stage2_decode.loading.setups import CachedSetup, read_setups
 from stage2_decode.plan.request import Request
 from stage2_decode.plan.runs import Run, Wish, condition_label, wishes
-from stage2_decode.plan.settings import check_settings_apply, sweep
+from stage2_decode.plan.settings import check_settings_apply, sweeps
 from stage2_decode.scoring.comparison import Comparison
 from stage2_decode.scoring.held_out import check_there_is_a_choice, select
 
@@ -25,13 +24,11 @@ _Plan = tuple[CachedSetup, Questions, tuple[Reading, ...]]
 def resolve(request: Request) -> Iterator[Comparison]:
     """A comparison for each setup, or several where its data cannot all serve the same decoders."""
     load_plugins(request.plugins)
-    decoders = list(dict.fromkeys(map(find_decoder, request.decoders))) or all_decoders()
-    check_settings_apply(request, decoders)
-    settings = {decoder: list(sweep(request, decoder)) for decoder in decoders}
-    plans = _plan(request, wishes(request, decoders))
+    settings = sweeps(request)
+    plans = _plan(request, wishes(request, list(settings)))
     served = list(dict.fromkeys(reading.decoder for _, _, readings in plans for reading in readings))
     check_settings_apply(request, served)
-    if request.select:
+    if request.select and not request.tuned:
         check_there_is_a_choice([settings[decoder] for decoder in served])
 
     def compare(setup: CachedSetup, questions: Questions, readings: tuple[Reading, ...]) -> Comparison:
@@ -40,7 +37,7 @@ def resolve(request: Request) -> Iterator[Comparison]:
             label = condition_label(variants, setup.labels)
             runs += [Run(decoder, variants, label, *setting) for setting in settings[decoder]]
         comparison = Comparison(setup, questions, runs)
-        return select(comparison, request.select) if request.select else comparison
+        return select(comparison, request.select, request.tuned) if request.select else comparison
 
     return (compare(*plan) for plan in plans)
 

@@ -12,18 +12,41 @@ FORBIDDEN = {
     "stage2_decode": {"stage1_extract", "torch", "transformers"},
 }
 
+# Each part may import those before it, and none after it. docs/architecture.md says what each does.
+ORDER = {
+    "stage1_extract": """
+        progress data conditions models request engine store verifying captioning extraction catalogue cli
+    """,
+    "stage2_decode": """
+        plan loading exact scoring display pipeline answers auditing captioning reporting api cli
+    """,
+}
+
+
+def imports(path):
+    """The dotted name of everything that a file imports, anywhere in it."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_imports_point_one_way(package, pytestconfig):
+    order, root = ORDER[package].split(), pytestconfig.rootpath / package
+    for path in root.rglob("*.py"):
+        part = path.relative_to(root).parts[0].removesuffix(".py")
+        if not part.startswith("__"):
+            used = {name[1] for name in imports(path) if name[0] == package and name[1:]}
+            assert used <= set(order[: order.index(part) + 1]), path
+
 
 @pytest.mark.parametrize("package", FORBIDDEN)
 def test_a_package_keeps_to_its_imports(package, pytestconfig):
-    imported = set()
-    for path in (pytestconfig.rootpath / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                imported |= {alias.name.split(".")[0] for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                imported.add(node.module.split(".")[0])
+    imported = {name[0] for path in (pytestconfig.rootpath / package).rglob("*.py") for name in imports(path)}
     assert "numpy" in imported
-    assert not imported & FORBIDDEN[package]
+    assert not imported & {"shared", *FORBIDDEN[package]}
 
 
 def test_a_plugin_for_both_stages_loads_with_neither_stages_libraries():

@@ -60,7 +60,24 @@ def interface(folder):
 
 
 def test_every_promised_name_flag_and_field_is_there(tmp_path):
-    assert interface(tmp_path) == json.loads((HERE / "interface.json").read_text())
+    """interface.json is what has been released. A release adds to it, and nothing is ever taken from it."""
+    found, released = interface(tmp_path), json.loads((HERE / "interface.json").read_text())
+    lost = {title: set(names) - set(found.get(title, ())) for title, names in released.items()}
+    assert not {title: names for title, names in lost.items() if names}
+    for title in (title for title in released if title.endswith("()") or title[0].isupper()):
+        # Arguments and a result's fields may be given or read by position.
+        assert [name for name in found[title] if name in released[title]] == released[title]
+
+
+@pytest.mark.parametrize("package", [stage1_extract, stage2_decode])
+def test_a_new_argument_is_optional_and_takes_no_released_place(package):
+    released = json.loads((HERE / "interface.json").read_text())
+    for name in (name for name in package.__all__ if f"{name}()" in released):
+        parameters = list(inspect.signature(getattr(package, name)).parameters.values())
+        for place, new in ((i, p) for i, p in enumerate(parameters) if p.name not in released[f"{name}()"]):
+            assert new.default is not new.empty or new.kind is new.VAR_KEYWORD, (name, new)
+            later = [p for p in parameters[place:] if p.name in released[f"{name}()"]]
+            assert all(p.kind in (p.KEYWORD_ONLY, p.VAR_KEYWORD) for p in later), (name, new)
 
 
 @pytest.mark.parametrize("index", range(len(RUNS)))

@@ -2,17 +2,23 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from mirage_shared.errors import MirageError, unknown
 
 Value = bool | int | float | str
 
+MAX_SWEPT = 1_000  # variants in one sweep of a condition
+
+_NUMBERS = re.compile(r"[-+.\d][-+./\de]*+([,:][-+.\d][-+./\de]*+)+")
 _SWITCH = {"on": True, "true": True, "off": False, "false": False}
 
 
@@ -48,6 +54,20 @@ def _finite(number: float) -> float:
     return float(Fraction(number))  # Fraction refuses nan and infinity
 
 
+def steps(name: str, text: str, limit: int) -> list[str]:
+    """An inclusive range, counted in decimals so that 0:1:0.1 holds 0.3 and ends at 1."""
+    try:
+        start, stop, step = map(Decimal, text.split(":"))
+        count = math.floor((stop - start) / step) + 1
+    except (ValueError, ArithmeticError):
+        count = 0
+    if count < 1 or not step.is_finite():
+        raise MirageError(f"{name} {text} is not a range. Write START:STOP:STEP, as in 0:2:0.1.")
+    if count > limit:
+        raise MirageError(f"{name} {text} has too many values, and the limit is {limit:,}. Use larger steps.")
+    return [str(start + index * step) for index in range(count)]
+
+
 def _pair(key: str, value: Value) -> str:
     return f":{key}={('on' if value else 'off') if isinstance(value, bool) else value}"
 
@@ -69,6 +89,11 @@ class Spec:
         pinned = re.fullmatch(r"(.+)@([0-9a-f]{4,12})", head)
         return cls(pinned[1], given, pinned[2]) if pinned else cls(head, given)
 
+    @property
+    def swept(self) -> list[str]:
+        """The settings that are given several numbers, as a list or a range."""
+        return [key for key, text in self.given.items() if _NUMBERS.fullmatch(text)]
+
     def fill(self, defaults: Mapping[str, Value]) -> dict[str, Value]:
         """Every setting: the given ones over `defaults`."""
         for key in self.given.keys() - defaults.keys():
@@ -77,6 +102,21 @@ class Spec:
             key: convert(key, self.given[key], default) if key in self.given else default
             for key, default in defaults.items()
         }
+
+
+def swept(text: str) -> list[str]:
+    """The variants that a text means: noised:step=500,900 is noised:step=500 and noised:step=900."""
+    spec = Spec.parse(text)
+    axes = {key: [value] for key, value in spec.given.items()}
+    for key in spec.swept:
+        items = spec.given[key].split(",")
+        axes[key] = [
+            one for item in items for one in (steps(key, item, MAX_SWEPT) if ":" in item else [item])
+        ]
+    if math.prod(map(len, axes.values())) > MAX_SWEPT:
+        raise MirageError(f"{text} has too many variants, and the limit is {MAX_SWEPT:,}. Use larger steps.")
+    pairs = product(*([f":{key}={value}" for value in values] for key, values in axes.items()))
+    return [spec.name + "".join(each) for each in pairs] if spec.swept else [text]
 
 
 @dataclass(frozen=True)

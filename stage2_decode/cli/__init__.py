@@ -31,20 +31,27 @@ class _Subcommands(click.Group):
 @click.group(cls=_Subcommands, invoke_without_command=True, context_settings={"max_content_width": 110})
 @request_options
 @click.option("--answers", type=click.Path(path_type=Path), metavar="FILE", help="Write one run's answers.")
+@click.option("--paper", is_flag=True, help="Print methods by splits, with accuracy, F1 and their mean.")
 @format_option
 @click.version_option(package_name="mirage-audit")
 @click.pass_context
-def main(context: click.Context, /, answers: Path | None, format: str, **options: Any) -> None:
+def main(context: click.Context, /, answers: Path | None, paper: bool, format: str, **options: Any) -> None:
     """Score decoders on cached logits.
 
     VALUES is one number, a list (0.1,0.2) or an inclusive range (0:2:0.1). Several values make a sweep.
     NAMES is a list of: plain, apc, vcd, icd, sid, pba, olm, bias, vdd, debias, m3id, ritual, mismatch.
+    A name may carry its own settings, as in --decoder vcd:alpha=0.5,icd.
     """
     if name := context.invoked_subcommand:
         for flag in given(context.params):
             raise MirageError(f"{flag} stands before `{name}`. Put it after: decode {name} {flag} ...")
         return
-    from stage2_decode.api import decode_results
+    from stage2_decode.api import decode_results, paper_text
     from stage2_decode.display.scores import show_scores
 
-    click.echo(show_scores(decode_results(request_from(options), answers), format))
+    request = request_from(options)
+    click.echo(
+        paper_text(request, format, answers)
+        if paper
+        else show_scores(decode_results(request, answers), format)
+    )

@@ -10,6 +10,7 @@ from stage2_decode.scoring import metrics
 from stage2_decode.scoring.comparison import Comparison
 from stage2_decode.scoring.draws import draw, uniforms
 
+_FORCED = 1e30  # in place of the infinite margin of a forced answer, which JSON cannot hold
 _WORDS = {metrics.NO: "No", metrics.YES: "Yes", metrics.OTHER: "Other"}
 
 
@@ -41,6 +42,8 @@ def write_answers(comparisons: Sequence[Comparison], path: Path) -> None:
     (comparison,) = comparisons
     p_yes, p_no = comparison.answers(comparison.runs[0])
     said = draw(p_yes, p_no, uniforms(comparison.questions, 0))
+    margins = comparison.margin(comparison.runs[0]).clip(-_FORCED, _FORCED)
+    hashes = comparison.questions.sources[0].hashes
     lines = [
         {
             # The scripts compare ids with those of the question file, where they are numbers.
@@ -51,9 +54,17 @@ def write_answers(comparisons: Sequence[Comparison], path: Path) -> None:
             "answer": _WORDS[answer],
             "p_yes": yes,
             "p_no": no,
+            "margin": margin,
+            "image_hash": hashes[position],
         }
-        for row, answer, yes, no in zip(
-            comparison.questions.rows, said, p_yes.tolist(), p_no.tolist(), strict=True
+        for row, answer, yes, no, margin, position in zip(
+            comparison.questions.rows,
+            said,
+            p_yes.tolist(),
+            p_no.tolist(),
+            margins.tolist(),
+            comparison.questions.position.tolist(),
+            strict=True,
         )
     ]
     try:

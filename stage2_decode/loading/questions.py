@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mirage_shared.arrays import Indices, Mask
+from mirage_shared.questions.built_in import paper_split
 from stage2_decode.loading.data import CachedData, Row
 
 
@@ -33,6 +34,13 @@ class Questions:
     @property
     def names(self) -> list[str]:
         return [source.label for source in self.sources]
+
+    @property
+    def known(self) -> dict[str, str]:
+        """The built-in name of each data whose rows are one of POPE's splits, whatever its file is called."""
+        columns = ("image", "question", "label")
+        found = {s.label: paper_split(*(s.table[c].to_pylist() for c in columns)) for s in self.sources}
+        return {label: split for label, split in found.items() if split}
 
     @property
     def sizes(self) -> list[int]:

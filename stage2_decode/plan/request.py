@@ -1,12 +1,14 @@
 """What the user asked for, from the command line or from Python, before any cache is opened."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mirage_shared.errors import MirageError, unknown
+from mirage_shared.naming import Spec, swept
 from mirage_shared.presets import Preset, find_preset
 
 STRATEGIES = ("greedy", "sample")
@@ -26,6 +28,7 @@ class Request:
     models: tuple[str, ...]
     data: tuple[str, ...]
     conditions: tuple[str, ...]
+    tuned: frozenset[tuple[str, str]]  # each condition and setting that was given a list or a range
     preset: Preset | None
     strategies: tuple[str, ...]
     seeds: int | None
@@ -66,7 +69,10 @@ class Request:
             cache=user_path(cache),
             models=_texts(model),
             data=_texts(data),
-            conditions=_texts(condition),
+            conditions=_texts([variant for text in _texts(condition) for variant in swept(text)]),
+            tuned=frozenset(
+                (spec.name, key) for spec in map(Spec.parse, _texts(condition)) for key in spec.swept
+            ),
             preset=None if preset is None else find_preset(preset),
             strategies=strategies,
             seeds=None if seeds is None else int(seeds),
@@ -93,6 +99,7 @@ def _texts(given: Names) -> tuple[str, ...]:
 
 
 def _split(items: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Lists such as "vcd, sid" taken apart, with no repeats."""
-    parts = ([p.strip() for p in item.split(",")] if isinstance(item, str) else [item] for item in items)
+    """Lists such as "vcd, sid" taken apart, with no repeats. In "vcd:alpha=1,2" the list is alpha's."""
+    comma = re.compile(r",(?!\s*[-+.\d])")
+    parts = ([p.strip() for p in comma.split(item)] if isinstance(item, str) else [item] for item in items)
     return tuple(dict.fromkeys(part for of_item in parts for part in of_item))

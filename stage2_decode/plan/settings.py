@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from mirage_shared.decoders.registry import Decoder
+from mirage_shared.decoders.registry import Decoder, all_decoders, find_decoder
 from mirage_shared.decoders.sampling import Sampler
 from mirage_shared.errors import MirageError
-from mirage_shared.naming import Value, convert
+from mirage_shared.naming import Spec, Value, convert, steps
 from stage2_decode.plan.request import Request
 
 MAX_SETTINGS = 100_000  # in one decoder's sweep
@@ -28,6 +28,28 @@ Setting = tuple[tuple[tuple[str, Value], ...], float | None, Sampler | None]  # 
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}" if name in _FLAGS else f"--set {name}"
+
+
+def sweeps(request: Request) -> dict[Decoder, list[Setting]]:
+    """Each chosen decoder's settings. Those after its name, as in vcd:alpha=2, override the options."""
+    chosen = []
+    for typed in request.decoders:
+        spec = Spec.parse(typed) if isinstance(typed, str) else Spec("")
+        if ":" in spec.name or spec.id:
+            raise MirageError(f"Write a decoder's settings as in vcd:alpha=1:beta=0.2, not {typed}.")
+        own = {name.rstrip("_"): value for name, value in spec.given.items()}
+        chosen.append((decoder := find_decoder(spec.name or typed), own))
+        check_settings_apply(replace(request, settings=own), [decoder])
+    found: dict[Decoder, list[Setting]] = {}
+    for decoder, own in chosen or [(decoder, {}) for decoder in all_decoders()]:
+        settings = sweep(replace(request, settings={**request.settings, **own}), decoder)
+        found[decoder] = list(dict.fromkeys([*found.get(decoder, ()), *settings]))
+    check_settings_apply(request, list(found))
+    for name in request.settings:
+        takers = [own for decoder, own in chosen if name in (*decoder.defaults, *Sampler._fields)]
+        if takers and all(name in own for own in takers):
+            raise MirageError(f"{flag(name)} changes nothing: each decoder has its own {name}. Keep one.")
+    return found
 
 
 def check_settings_apply(request: Request, decoders: Sequence[Decoder]) -> None:
@@ -73,7 +95,10 @@ def sweep(request: Request, decoder: Decoder) -> Iterator[Setting]:
         given = defaults | _from_preset(request, strategy) | dict(request.settings)
         axes = {name: _checked(decoder, name, given[name]) for name in defaults if given[name] is not None}
         if (size := math.prod(map(len, axes.values()))) > MAX_SETTINGS:
-            raise _too_many(f"That sweep of {decoder.name} has {size:,} settings")
+            raise MirageError(
+                f"That sweep of {decoder.name} has {size:,} settings, and the limit is {MAX_SETTINGS:,}. "
+                "Use larger steps."
+            )
         owns = product(
             *([(name, value) for value in axes[name]] for name in axes if name in decoder.parameters)
         )
@@ -81,10 +106,6 @@ def sweep(request: Request, decoder: Decoder) -> Iterator[Setting]:
         if strategy == "sample":
             samplers = [Sampler(*values) for values in product(*(axes[name] for name in Sampler._fields))]
         yield from product(owns, axes.get("beta", [None]), samplers)
-
-
-def _too_many(what: str) -> MirageError:
-    return MirageError(f"{what}, and the limit is {MAX_SETTINGS:,}. Use larger steps.")
 
 
 def _checked(decoder: Decoder, name: str, given: Any) -> list[Any]:
@@ -108,21 +129,11 @@ def values(name: str, given: Any, kind: type) -> list[Value]:
     else:
         items = [str(item) for item in given] if isinstance(given, Iterable) else [str(given)]
     if kind in (int, float):
-        items = [text for item in items for text in (_steps(name, item) if ":" in item else [item])]
+        items = [
+            text
+            for item in items
+            for text in (steps(flag(name), item, MAX_SETTINGS) if ":" in item else [item])
+        ]
     if not items:
         raise MirageError(f"{flag(name)} is an empty list. Give it a value, or leave it out.")
     return list(dict.fromkeys(convert(flag(name), item, kind()) for item in items))
-
-
-def _steps(name: str, text: str) -> list[str]:
-    """An inclusive range, counted in decimals so that 0:1:0.1 holds 0.3 and ends at 1."""
-    try:
-        start, stop, step = map(Decimal, text.split(":"))
-        count = math.floor((stop - start) / step) + 1
-    except (ValueError, ArithmeticError):
-        count = 0
-    if count < 1 or not step.is_finite():
-        raise MirageError(f"{flag(name)} {text} is not a range. Write START:STOP:STEP, as in 0:2:0.1.")
-    if count > MAX_SETTINGS:
-        raise _too_many(f"{flag(name)} {text} has too many values")
-    return [str(start + index * step) for index in range(count)]

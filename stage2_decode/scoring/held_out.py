@@ -1,7 +1,7 @@
 """Picking a sweep's best setting on half of the images, to be scored on the other half."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -20,10 +20,11 @@ def check_there_is_a_choice(sweeps: Sequence[Sequence[Setting]]) -> None:
         )
 
 
-def select(comparison: Comparison, metric: str) -> Comparison:
+def select(comparison: Comparison, metric: str, tuned: Collection[tuple[str, str]]) -> Comparison:
     """Each decoder's best setting under each strategy, with the images that played no part in picking it.
 
     One setting serves all the data. Images alternate between the halves in the order of their hashes.
+    Variants compete too, if they differ only in `tuned`: pairs of a condition and one of its settings.
     """
     questions = comparison.questions
     held_out = questions.image % 2 == 1
@@ -39,6 +40,8 @@ def select(comparison: Comparison, metric: str) -> Comparison:
     merit = metrics.scores(counts.sum(axis=1))[metric]
     rivals: dict[object, list[int]] = defaultdict(list)
     for place, run in enumerate(comparison.runs):
-        rivals[run.decoder, run.variants, run.strategy].append(place)
+        fixed = [(v.name, k, value) for v in run.variants for k, value in v.settings.items()]
+        kind = tuple(v.name for v in run.variants), frozenset(each for each in fixed if each[:2] not in tuned)
+        rivals[run.decoder, kind, run.strategy].append(place)
     best: list[Run] = [comparison.runs[places[np.argmax(merit[places])]] for places in rivals.values()]
     return Comparison(comparison.source, scoring, best, selected_by=metric)

@@ -1,6 +1,7 @@
 """A result: what was scored, on which rows, and how well. It becomes a flat record only on its way out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from mirage_shared.naming import Value
@@ -48,6 +49,14 @@ class Result(NamedTuple):
             del record["mme_score"]
         record.update(self.draws)
         return record
+
+
+def mean_of(results: Sequence[Result]) -> Result:
+    """One method's unweighted mean over several data, which is what papers report for POPE's splits."""
+    n = sum(result.extent.n for result in results)
+    coverage = n / round(sum(result.extent.n / result.extent.coverage for result in results))
+    means = [fmean(getattr(result.scores, name) for result in results) for name in Scores._fields[:-1]]
+    return Result(results[0].method, Extent("mean", n, coverage), Scores(*means))
 
 
 def identity(method: Method, extent: Extent) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def test_an_answer_file_holds_the_exact_chances_and_scores_as_its_draw(tmp_path,
         named=True
     )
     lines = [json.loads(line) for line in file.read_text().splitlines()]
-    assert list(lines[0]) == ["question_id", "image", "prompt", "text", "answer", "p_yes", "p_no"]
+    assert list(lines[0])[:7] == ["question_id", "image", "prompt", "text", "answer", "p_yes", "p_no"]
     assert [line["question_id"] for line in lines] == list(range(1, 21))
     assert lines[0]["p_yes"] == pytest.approx(0.75 if seeds else 1)
     assert lines[-1]["text"] == "Other"
