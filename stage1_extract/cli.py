@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 import stage1_extract as library
 from mirage_shared.errors import MirageError
+from mirage_shared.stopping import Program
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -57,7 +58,7 @@ def _require_run(options: dict[str, Any]) -> None:
         raise MirageError("Give --model and --data, as in: extract --model smolvlm --data sample")
 
 
-@click.group(invoke_without_command=True)
+@click.group(cls=Program, invoke_without_command=True)
 @_run_options
 @click.option("--shard", metavar="I/N", help="Do the I-th of N shares of the images, counting from 0.")
 @click.pass_context

@@ -13,6 +13,7 @@ import torch
 
 from mirage_shared.cache.store import Cache, SetupStore
 from mirage_shared.errors import MirageError, log
+from mirage_shared.stopping import sigterm_as_interrupt
 from stage1_extract.conditions.registry import Variant
 from stage1_extract.data.subjects import Selection
 from stage1_extract.engine.check import why_not_packable
@@ -65,7 +66,7 @@ def extract(
         run.do_without_packing()
     if run.missing() or not store.is_whole():
         _require_writable(root.path)
-        with exact_inference():
+        with exact_inference(), sigterm_as_interrupt():
             run.compute()
     else:
         run.record_request()
@@ -105,7 +106,7 @@ class _Run:
 
     def compute(self) -> None:
         setup = self.setup
-        log.warning("Loading %s on %s in %s.", setup.entry.name, setup.device, setup.entry.settings["dtype"])
+        log.warning("Loading %s, for %s rows.", setup.entry.name, f"{self.missing().total():,}")
         model = setup.load()
         if reason := why_not_packable(setup, model):
             log.warning("This model cannot be packed (%s), so each question takes a whole pass.", reason)

@@ -6,11 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
 from mirage_shared.presets import Preset, find_preset
 from mirage_shared.questions.sources import load_data
 from stage1_extract.conditions.registry import Variant, parse_variants
 from stage1_extract.data.subjects import Selection, select
+from stage1_extract.models.devices import device_name
 from stage1_extract.models.setups import Setup, resolve_setup
 
 Paths = str | Path | Sequence[str | Path]
@@ -54,7 +56,8 @@ class Request:
 
     @cached_property
     def setup(self) -> Setup:
-        return resolve_setup(
+        """Every run needs this first, so it says where the model runs."""
+        setup = resolve_setup(
             str(self.model),
             preset=self.chosen_preset,
             instruction=self.instruction,
@@ -63,6 +66,11 @@ class Request:
             dtype=self.dtype,
             device=self.device,
         )
+        card = f" ({device_name(setup.device)})" if setup.device.type == "cuda" else ""
+        log.warning(
+            "%s runs on %s%s in %s.", setup.entry.name, setup.device, card, setup.entry.settings["dtype"]
+        )
+        return setup
 
     def variants(self, default: Sequence[str] = ()) -> list[Variant]:
         """`clean`, then the conditions named, or else `default`, or else the paper's."""

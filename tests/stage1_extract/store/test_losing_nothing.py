@@ -77,6 +77,27 @@ def test_a_signal_loses_only_the_last_rows(stop, run, command, tmp_path):
     assert_same_rows(cached_rows(tmp_path / "cache"), cached_rows(tmp_path / "whole"))
 
 
+def test_sigterm_commits_the_finished_rows_even_if_it_comes_twice(run, whole, tmp_path, monkeypatch):
+    def after_sigterm(method):
+        def wrapped(self, *arguments):
+            if self.pending:  # some rows are finished
+                assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+                signal.raise_signal(signal.SIGTERM)
+            method(self, *arguments)
+
+        return wrapped
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "MAX_JOBS", 15)
+        for name in ("add", "close"):
+            patch.setattr(writer.Writer, name, after_sigterm(getattr(writer.Writer, name)))
+        with pytest.raises(KeyboardInterrupt):
+            run()
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    assert run().reused == 15
+    assert_same_rows(cached_rows(tmp_path / "cache"), whole)
+
+
 def test_a_full_disk_is_named_and_survived(run, whole, tmp_path, monkeypatch):
     room = iter(range(19))
 
