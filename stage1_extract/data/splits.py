@@ -9,6 +9,7 @@ from pathlib import Path
 from mirage_shared.errors import MirageError, log
 from mirage_shared.naming import digest
 from mirage_shared.questions.built_in import SPLITS
+from mirage_shared.writing import write_files
 
 MAX_BYTES = 2**30  # COCO's largest, instances_train2017.json, is under half of this
 
@@ -137,12 +138,6 @@ def _write(contents: dict[Path, bytes]) -> None:
                 raise MirageError(
                     f"{path} holds other questions. Delete it, or choose another name or folder."
                 )
-        for path, content in contents.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            unfinished = path.with_name(f".{path.name}.tmp")
-            unfinished.write_bytes(content)
-            unfinished.replace(path)
     except OSError as error:
-        raise MirageError(
-            f"Cannot write {error.filename or path}: {error.strerror}. Choose another --out."
-        ) from None
+        raise MirageError(f"Cannot read {path}: {error.strerror}. Choose another --out.") from None
+    write_files(contents, "Make room, or choose another --out.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mirage_shared.errors import MirageError
+from mirage_shared.writing import write_files
 
 PAGE, PROVENANCE = "index.html", "provenance.json"
 _WRITER = "mirage-audit"
@@ -32,25 +33,15 @@ def write(out: Path, files: Mapping[str, bytes], provenance: Mapping[str, Any]) 
     try:
         last = _last_report(out)
         _refuse_others(out, files, last)
-        out.mkdir(parents=True, exist_ok=True)
-        for name, known in last.items():
-            if (out / name).is_file() and _hash((out / name).read_bytes()) == known:
-                (out / name).unlink()
-        # First, so that the files of an interrupted report are still known to be a report's.
         listed = {"writer": _WRITER, **provenance, "files": {name: _hash(files[name]) for name in files}}
-        for name, content in {PROVENANCE: json.dumps(listed, indent=1).encode() + b"\n", **files}.items():
-            _put(out / name, content)
+        files = {**files, PROVENANCE: json.dumps(listed, indent=1).encode() + b"\n"}
+        mend = "Any earlier report there is unchanged. Make room, or choose another --out."
+        write_files({out / name: content for name, content in files.items()}, mend)
+        for name in last.keys() - files.keys():
+            if (out / name).is_file() and _hash((out / name).read_bytes()) == last[name]:
+                (out / name).unlink()
     except OSError as error:
         raise _unwritable(out, error) from None
-
-
-def _put(path: Path, content: bytes) -> None:
-    path.parent.mkdir(exist_ok=True)
-    try:
-        path.write_bytes(content)
-    except BaseException:
-        path.unlink(missing_ok=True)  # half a file would be taken for the user's
-        raise
 
 
 def _hash(content: bytes) -> str:

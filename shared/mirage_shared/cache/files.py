@@ -1,7 +1,6 @@
 """Whole files in, whole files out: nothing in a cache is ever half written or edited."""
 
 import os
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +13,20 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from mirage_shared.errors import MirageError
+from mirage_shared.writing import write_files
 
 
 def damaged(path: Path, cause: object) -> MirageError:
+    """The error for a file that could not be read. Only one that is there, and wrong, is called damaged."""
+    if isinstance(cause, OSError) and not os.path.exists(path):  # noqa: PTH110 (this never raises)
+        return MirageError(
+            f"{path} is missing from the cache. If the cache was copied, copy that file too. "
+            "Otherwise run the same `extract` command again, which writes it."
+        )
+    if isinstance(cause, OSError) and not os.access(path, os.R_OK):
+        return MirageError(f"You have no permission to read {path}. Ask the cache's owner for it.")
     return MirageError(
-        f"{path} is damaged or does not belong in this cache ({cause}). "
+        f"{path} is damaged or does not belong in this cache ({str(cause).strip().rstrip('.')}). "
         f"Delete {path.stem}.* there, then run the same `extract` command again to compute what it held."
     )
 
@@ -30,22 +38,8 @@ def listing(folder: Path, pattern: str) -> list[Path]:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Give `path` all of `content` or leave it alone, whatever stops us and whoever else writes."""
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with unfinished.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
-    except OSError as error:
-        raise MirageError(
-            f"Cannot write {path}: {error.strerror}. What is already cached is safe. "
-            "Make room or choose another --cache, then run the same command again."
-        ) from None
+    mend = "Make room or choose another --cache, then run the same command again."
+    write_files({path: content}, f"What is already cached is safe. {mend}")
 
 
 def parquet_bytes(table: pa.Table, metadata: Mapping[str, str]) -> bytes:
@@ -65,7 +59,7 @@ def read_parquet(path: Path, schema: pa.Schema, columns: Sequence[str] | None = 
                 raise damaged(path, "it has other columns")
             return file.read(columns)
     except (OSError, pa.ArrowException) as error:
-        raise damaged(path, str(error).strip().rstrip(".")) from None
+        raise damaged(path, error) from None
 
 
 def note(table: pa.Table, key: str) -> str:

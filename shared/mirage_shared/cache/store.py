@@ -31,7 +31,9 @@ def _read_entry(path: Path) -> Entry:
         fields = json.loads(path.read_bytes())
         entry = Entry(fields["name"], fields["settings"], fields["defaults"], fields["recipe"])
         expected = entry.folder
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except OSError as error:
+        raise damaged(path, error) from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(path, f"{type(error).__name__}: {error}") from None
     if expected != path.parent.name:
         raise damaged(path, f"it describes a folder named {expected}")

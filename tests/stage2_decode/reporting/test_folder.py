@@ -1,4 +1,5 @@
 import json
+from unittest.mock import Mock
 
 import pytest
 
@@ -34,6 +35,16 @@ def test_a_users_file_in_the_way_stops_everything(tmp_path, name, earlier_report
     before = contents(tmp_path)
     with pytest.raises(MirageError, match=f"{name} was not written by an earlier report"):
         folder.write(tmp_path, dict.fromkeys(FIRST, b"new"), {})
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("room", range(4))
+def test_a_full_disk_leaves_the_earlier_report(tmp_path, room, monkeypatch):
+    folder.write(tmp_path, FIRST, {})
+    before = contents(tmp_path)
+    monkeypatch.setattr("os.fsync", Mock(side_effect=[*[None] * room, OSError(28, "No space left")]))
+    with pytest.raises(MirageError, match="No space left"):
+        folder.write(tmp_path, dict.fromkeys(["index.html", "tables/a.csv", "tables/c.csv"], b"new"), {})
     assert contents(tmp_path) == before
 
 
