@@ -80,12 +80,13 @@ def main(context: click.Context, /, **options: Any) -> None:
 
 @main.command()
 @click.option("--data", multiple=True, default=["pope"], metavar="DATA", show_default=True)
-@click.option("--no-images", is_flag=True, help="Only the question files: you have the images.")
+@click.option("--images", multiple=True, metavar="DIR", help="Images that you have. The rest are fetched.")
+@click.option("--no-images", is_flag=True, help="Only the question files.")
 @click.option("--mirror", metavar="URL", help="Download from here. Default: $MIRAGE_MIRROR.")
-def fetch(data: tuple[str, ...], no_images: bool, mirror: str | None) -> None:
+def fetch(data: tuple[str, ...], images: tuple[str, ...], no_images: bool, mirror: str | None) -> None:
     """Download POPE's question files, RePOPE, and the images that they need."""
     _require("pooch", "PIL")
-    click.echo(f"The data is in {library.fetch(data, images=not no_images, mirror=mirror)}")
+    click.echo(f"The data is in {library.fetch(data, images=False if no_images else images, mirror=mirror)}")
 
 
 @main.command()

@@ -9,8 +9,10 @@ from typing import Any
 from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
 from mirage_shared.presets import Preset, find_preset
+from mirage_shared.questions.image_files import image_folders
 from mirage_shared.questions.sources import load_data
 from stage1_extract.conditions.registry import Variant, parse_variants
+from stage1_extract.data.downloads import arrived
 from stage1_extract.data.subjects import Selection, select
 from stage1_extract.models.devices import device_name
 from stage1_extract.models.setups import Setup, resolve_setup
@@ -48,7 +50,7 @@ class Request:
 
     def __post_init__(self) -> None:
         load_plugins(several(self.plugin))
-        self.questions = load_data(several(self.data))
+        self.questions = load_data(arrived(several(self.data)) if self.skip_missing else several(self.data))
 
     @property
     def chosen_preset(self) -> Preset | None:
@@ -80,7 +82,7 @@ class Request:
         """The questions, joined to their images. A `known` hash has been decoded before."""
         return select(
             self.questions,
-            [Path(folder).expanduser() for folder in several(self.images)],
+            image_folders(several(self.images)),
             limit=self.limit_images,
             skip_missing=self.skip_missing,
             known=known,

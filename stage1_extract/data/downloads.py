@@ -1,20 +1,16 @@
-"""Downloading POPE's and RePOPE's questions, and just the images that they ask about."""
+"""What `extract fetch` brings: each built-in data's files, and just the images that it asks about."""
 
-import hashlib
 import os
-import tempfile
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from mirage_shared.errors import MirageError, log, unknown
 from mirage_shared.questions.built_in import GROUPS, NAMES, downloads, locate
+from mirage_shared.questions.image_files import image_folders, search_path
 from mirage_shared.questions.sources import expand, is_file, load_data
+from stage1_extract.data.transfer import Download, download_all
 
 _GITHUB = "https://raw.githubusercontent.com"
 _POPE = f"{_GITHUB}/DAMO-NLP-SG/VCD/d6568ff81b8fd306a49e630df44f2db5c2300191/experiments/data/POPE"
@@ -40,28 +36,40 @@ SHA256 = {
     "repope-adversarial": "8c346dbb060bf422ff92e769fa68e5ab3e8a777cb28a26e973387441e05c9ccf",
 }
 
-WORKERS = 16
-PAUSES = (1.0, 4.0, 10.0)  # seconds before each retry
-_MOST_FAILURES = 16  # then the host is taken to be down, and the other files are not tried
-
 
 @dataclass(frozen=True)
-class _Download:
-    path: Path
-    urls: list[str]  # a later one is tried when an earlier one has no such file
-    sha256: str | None = None  # None for an image: no checksums are published
+class Source:
+    """What one data needs. Every path is in a folder of `downloads()`."""
 
-    def is_done(self) -> bool:
-        if not self.path.is_file():
-            return False
-        return self.sha256 is None or hashlib.sha256(self.path.read_bytes()).hexdigest() == self.sha256
+    files: Sequence[Download]
+    images: Callable[[], Iterable[Path]]  # called once the files have been tried
 
 
-def fetch(data: Sequence[str] = ("pope",), *, images: bool = True, mirror: str | None = None) -> Path:
+def _pope(name: str) -> Source:
+    file, folder = locate(name)
+    home = _REPOPE if name in GROUPS["repope"] else f"{_POPE}/{name.split('-')[0]}"
+    questions = Download(file, (f"{home}/{file.name}",), SHA256[name])
+
+    def images() -> list[Path]:
+        return [folder / row.image for row in load_data([name])[0].questions] if questions.is_done() else []
+
+    return Source([questions], images)
+
+
+SOURCES: dict[str, Callable[[], Source]] = {name: partial(_pope, name) for name in SHA256}
+
+
+def fetch(
+    data: Sequence[str] = ("pope",),
+    *,
+    images: bool | str | Path | Sequence[str | Path] = True,
+    mirror: str | None = None,
+) -> Path:
     """Download whatever is missing of the built-in `data`, and return the folder that holds it.
 
-    `sample` and question files need nothing, and are passed over. `mirror`, or else $MIRAGE_MIRROR, is the
-    address of a copy of that folder, to use in place of the publishers'.
+    `sample` and question files need nothing, and are passed over. `images` is False for none, or the folders
+    whose images need no download. `mirror`, or else $MIRAGE_MIRROR, is the address of a copy of the returned
+    folder, to use in place of the publishers'. A failure is raised only once all the rest has been fetched.
     """
     mirror = mirror or os.environ.get("MIRAGE_MIRROR")
     if mirror and not mirror.startswith(("http://", "https://")):
@@ -70,88 +78,56 @@ def fetch(data: Sequence[str] = ("pope",), *, images: bool = True, mirror: str |
         )
     names = [name for spec in ([data] if isinstance(data, str) else data) for name in expand(spec)]
     for name in names:
-        if name not in NAMES and not is_file(name):
-            raise unknown("data", name, [*NAMES, *GROUPS])
-    names = [name for name in SHA256 if name in names]
+        if name not in SOURCES and name not in NAMES and not is_file(name):
+            raise unknown("data", name, dict.fromkeys([*NAMES, *GROUPS, *SOURCES]))
+    given = [images] if isinstance(images, str | Path) else images if isinstance(images, Sequence) else ()
+    folders = image_folders(given)
 
-    def download(path: Path, homes: list[str], sha256: str | None = None) -> _Download:
-        homes = [f"{mirror.rstrip('/')}/{path.parent.name}"] if mirror else homes
-        return _Download(path, [f"{home}/{path.name}" for home in homes], sha256)
+    def get(what: str, wanted: Iterable[Download]) -> list[str]:
+        if mirror:
+            root = mirror.rstrip("/")
+            wanted = [replace(d, urls=(f"{root}/{d.path.parent.name}/{d.path.name}",)) for d in wanted]
+        return download_all(what, wanted)
 
-    def questions(name: str) -> _Download:
-        home = _REPOPE if name in GROUPS["repope"] else f"{_POPE}/{name.split('-')[0]}"
-        return download(locate(name)[0], [home], SHA256[name])
-
-    _download_all("questions", [questions(name) for name in names])
-    relabelled = [name.replace("coco", "repope") for name in names if name in GROUPS["coco"]]
-    try:
-        _download_all("RePOPE", [questions(name) for name in relabelled])
-    except MirageError as error:  # an extra: it must not hold up an extraction
-        log.warning(f"Going on without RePOPE. {error.message}")
-    if images:
-        paths = {one.folder / question.image for one in load_data(names) for question in one.questions}
-        _download_all("images", [download(path, _IMAGE_HOMES[path.parent.name]) for path in sorted(paths)])
+    sources = [source() for name, source in SOURCES.items() if name in names]
+    failures = get("questions", [file for source in sources for file in source.files])
+    extras = {name.replace("coco", "repope") for name in names if name in GROUPS["coco"]} - set(names)
+    for failure in get("RePOPE", [file for name in extras for file in _pope(name).files]):
+        log.warning("Going on without RePOPE. %s", failure)  # it must not hold up an extraction
+    if images or isinstance(images, Sequence):  # an empty list of folders still wants images
+        paths = sorted({path for source in sources for path in source.images()})
+        failures += get("images", [_image(path) for path in paths if not _is_in(folders, path)])
+    if failures:
+        raise MirageError(
+            f"{' '.join(failures)} The others are kept: run `extract fetch` again to resume, or set "
+            "MIRAGE_MIRROR. `extract --skip-missing` uses what has arrived."
+        )
     return downloads()
 
 
-def _download_all(what: str, wanted: list[_Download]) -> None:
-    missing = [download for download in wanted if not download.is_done()]
-    if not missing:
-        return
-    failures, stop = [], threading.Event()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True)) as progress, ThreadPoolExecutor(WORKERS) as pool:
-        task = progress.add_task(f"Fetching {what}", total=len(wanted), completed=len(wanted) - len(missing))
-        try:
-            for done in as_completed([pool.submit(_download, download, stop) for download in missing]):
-                if failure := done.result():
-                    failures.append(failure)
-                else:
-                    progress.advance(task)
-                if len(failures) >= _MOST_FAILURES:
-                    break
-        finally:
-            stop.set()  # also on Ctrl-C, which would otherwise wait for the whole queue
-    if failures:
-        left = sum(not download.is_done() for download in missing)
-        raise MirageError(
-            f"Could not fetch {left:,} of {len(wanted):,} files ({what}), such as {min(failures)}. "
-            "The others are kept: run `extract fetch` again to resume, or set MIRAGE_MIRROR."
-        )
+def arrived(data: Sequence[str]) -> list[str]:
+    """`data`, less the built-in splits whose questions have not been fetched, unless that leaves none."""
+    names = [name for spec in data for name in expand(spec)]
+    absent = [name for name in names if name in SHA256 and not locate(name)[0].is_file()]
+    if len(absent) in (0, len(names)):
+        return names
+    log.warning("Leaving out %s, whose questions have not been fetched.", ", ".join(absent))
+    return [name for name in names if name not in absent]
 
 
-def _download(download: _Download, stop: threading.Event) -> str | None:
-    """Fetch one file, with retries. Returns what went wrong, if it still did."""
-    urls, pauses = list(download.urls), list(PAUSES)
-    while not stop.is_set():
-        try:
-            _retrieve(urls[0], download)
-            return None
-        except (OSError, ValueError, SyntaxError) as error:  # requests' errors are OSErrors
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            if status in (403, 404, 410) and len(urls) > 1:
-                del urls[0]
-            elif status in (403, 404, 410) or not pauses:
-                cause = f"HTTP {status}" if status else f"{type(error).__name__}: {error}"
-                return f"{urls[0]} ({cause.split('. ')[0][:200]})"
-            else:
-                stop.wait(pauses.pop(0))
-    return None
+def _is_in(folders: Sequence[Path], image: Path) -> bool:
+    return any((place / image.name).is_file() for place in search_path(image.parent, folders)[:-1])
 
 
-def _retrieve(url: str, download: _Download) -> None:
-    """The file gets its name only once it is known to be whole."""
-    import pooch
+def _image(path: Path) -> Download:
+    return Download(
+        path, tuple(f"{home}/{path.name}" for home in _IMAGE_HOMES[path.parent.name]), finish=_decode
+    )
+
+
+def _decode(file: Path) -> None:
+    """Images have no published checksums. An error page, or a file cut off, does not decode."""
     from PIL import Image
 
-    folder = download.path.parent
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-        unchecked = Path(scratch) / download.path.name
-        pooch.HTTPDownloader(timeout=30, chunk_size=2**16)(url, unchecked, None)
-        if download.sha256 is None:
-            with Image.open(unchecked) as image:
-                image.load()  # an error page, or a file cut off, does not decode
-        elif pooch.file_hash(str(unchecked)) != download.sha256:
-            raise ValueError("its checksum is wrong")
-        unchecked.replace(download.path)
+    with Image.open(file) as image:
+        image.load()

@@ -2,16 +2,13 @@
 
 import hashlib
 import io
-import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
 from mirage_shared.errors import MirageError
-from mirage_shared.questions.rows import Question
 
 MAX_BYTES = 200 * 10**6
 MAX_PIXELS = 80 * 10**6
@@ -42,22 +39,6 @@ class Picture:
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
-
-
-def locate(question: Question, folders: Sequence[Path]) -> Path | bytes | None:
-    if question.image_bytes is not None:
-        return question.image_bytes
-    name = Path(question.image)
-    # Some copies of MME name an image's question file in its place; some of POPE leave out the ending.
-    endings = (".jpg", ".png", ".jpeg") if name.suffix.lower() in (".txt", "") else ()
-    names = [*(name.with_suffix(ending) for ending in endings), name]
-    subtask = re.split("[/:]", question.category or "")[-1]  # MME's subtasks reuse one another's file names
-    inner = [Path(spelling, below) for spelling in (subtask, subtask.upper()) for below in ("", "images")]
-    places = [folder / place for folder in folders for place in (*inner, Path())]
-    try:
-        return next((place / each for place in places for each in names if (place / each).is_file()), None)
-    except OSError:  # a name that no file can have
-        return None
 
 
 def examine(name: str, source: Path | bytes | None, known: frozenset[str]) -> Picture | BadImage:

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from mirage_shared.cache.schema import DATA
 from mirage_shared.errors import MirageError, log
+from mirage_shared.questions.image_files import locate, search_path
 from mirage_shared.questions.rows import Data
-from stage1_extract.data.images import BadImage, Picture, examine, locate
+from stage1_extract.data.images import BadImage, Picture, examine
 
 _LISTED = 10
 
@@ -42,18 +43,14 @@ def select(
     """Check every image now, before a model is loaded. A `known` hash has been decoded before."""
     if limit is not None and limit < 1:
         raise MirageError(f"--limit-images must be 1 or more, not {limit}.")
-    for folder in folders:
-        if not folder.is_dir():
-            raise MirageError(f"There is no folder {folder}. Give --images the folder that holds the images.")
     examined: dict[Path | bytes | str, Picture | BadImage] = {}
     subjects: dict[str, Subject] = {}
-    tables = {}
+    tables, searched = {}, {}
     for each in sorted(data, key=lambda each: each.name):
-        pictures = _pictures(each, folders or [each.folder], limit, skip_missing, known, examined)
+        searched[each.name] = places = search_path(each.folder, folders)
+        pictures = _pictures(each, places, limit, skip_missing, known, examined)
         # Whatever the limit, so that a trial draws the same other images as the full run.
-        others = (
-            _pictures(each, folders or [each.folder], None, True, known, {}) if pools and limit else pictures
-        )
+        others = _pictures(each, places, None, True, known, {}) if pools and limit else pictures
         pool = sorted({p.hash: p for p in others if p}.values(), key=lambda picture: picture.hash)
         for question, picture in zip(each.questions, pictures, strict=True):
             if picture:
@@ -66,15 +63,20 @@ def select(
             f"  {'an embedded image' if isinstance(key, bytes) else key}: {why}" for key, why in bad[:_LISTED]
         ]
         lines += [f"  and {len(bad) - _LISTED} more"] * (len(bad) > _LISTED)
-        places = ", ".join(map(str, folders or dict.fromkeys(each.folder for each in data)))
+        looked = ", ".join(dict.fromkeys(str(place) for places in searched.values() for place in places))
         raise MirageError(
-            f"{len(bad)} of {len(examined)} images cannot be used (looked in {places}):\n"
+            f"{len(bad)} of {len(examined)} images cannot be used (looked in {looked}):\n"
             + "\n".join(lines)
             + "\n"
             "Give --images their folder, or run `extract fetch` for POPE's. --skip-missing leaves them out."
         )
     if bad:
         log.warning("Leaving out %d of %d images that are missing or unreadable.", len(bad), len(examined))
+    homes = {each.folder for each in data if searched[each.name][-1] == each.folder} - set(folders)
+    if folders and (fetched := sum(isinstance(key, Path) and key.parent in homes for key in examined)):
+        log.warning(
+            "%d of %d images are not in --images, so the downloaded ones are used.", fetched, len(examined)
+        )
     for name in sorted({each.name for each in data} - tables.keys()):
         log.warning("Leaving out %s, which has none of its images.", name)
     return Selection(tables, [subjects[key] for key in sorted(subjects)])

@@ -8,13 +8,17 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
 from mirage_shared.errors import MirageError
 from mirage_shared.questions.built_in import locate
 from mirage_shared.questions.sources import load_data
+from stage1_extract.cli import main
 from stage1_extract.data import downloads as module
-from stage1_extract.data.downloads import fetch
+from stage1_extract.data import transfer
+from stage1_extract.data.downloads import arrived, fetch
+from stage1_extract.data.subjects import select
 
 PUBLISHED = dict(module.SHA256)
 
@@ -59,7 +63,7 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "_IMAGE_HOMES", homes)
         monkeypatch.setattr(module, "_POPE", f"{server.url}/pope")
         monkeypatch.setattr(module, "_REPOPE", f"{server.url}/repope")
-        monkeypatch.setattr(module, "PAUSES", (0, 0))
+        monkeypatch.setattr(transfer, "PAUSES", (0, 0))
         monkeypatch.setenv("MIRAGE_DATA_DIR", str(tmp_path))
         monkeypatch.delenv("MIRAGE_MIRROR", raising=False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -137,17 +141,57 @@ def test_a_missing_repope_does_not_stop_pope(server, tmp_path, caplog):
         fetch(["repope-random"])
 
 
-def test_a_host_that_keeps_failing_is_not_asked_for_every_file(server, monkeypatch):
-    fetch(images=False)
-    monkeypatch.setattr(module, "WORKERS", 1)
-    monkeypatch.setattr(module, "_MOST_FAILURES", 1)
-    monkeypatch.setattr(module, "PAUSES", (60,))
-    server.files.clear()
-    server.requests.clear()
-    server.faults["/vg1/gqa1.jpg"] = [503]  # its pause holds the worker until the run gives up
-    with pytest.raises(MirageError, match="9 of 9 files"):
-        fetch()
-    assert not any(path.startswith("/coco") for path in server.requests)
+@pytest.mark.parametrize(("down", "mirror"), [("/vg1", None), ("/mirror/gqa", "/mirror")])
+def test_a_host_that_keeps_failing_is_given_up_and_stops_no_other(
+    down, mirror, server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(transfer, "WORKERS", 1)
+    monkeypatch.setattr(transfer, "MOST_FAILURES", 2)
+    server.files |= {f"{down}/gqa{number}.jpg": 503 for number in range(3)}
+    with pytest.raises(MirageError, match=r"3 of 3 files .*HTTP 503"):
+        fetch(mirror=mirror and server.url + mirror)
+    assert f"{down}/gqa2.jpg" not in server.requests
+    assert len(names(tmp_path / "val2014")) == 6
+    assert len(select(load_data(["pope"]), [], skip_missing=True).tables) == 6
+
+
+def test_a_host_that_hangs_takes_no_worker_from_another(server, monkeypatch):
+    monkeypatch.setattr(transfer, "WORKERS", 1)
+    both = threading.Barrier(2, timeout=20)
+    for path in ("/vg1/gqa0.jpg", "/coco/coco2.jpg"):
+        server.faults[path] = [lambda: (both.wait(), JPEG)[1]]
+    fetch()
+    assert not both.broken
+
+
+def test_files_that_a_host_lacks_do_not_count_as_an_outage(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(transfer, "WORKERS", 1)
+    monkeypatch.setattr(transfer, "MOST_FAILURES", 1)
+    del server.files["/coco/coco0.jpg"]
+    with pytest.raises(MirageError, match="1 of 3 files"):
+        fetch(["coco"])
+
+
+def test_a_missing_question_file_holds_up_no_other_split(server, tmp_path, caplog):
+    del server.files["/pope/gqa/gqa_pope_random.json"]
+    with pytest.raises(MirageError, match="gqa_pope_random"):
+        fetch(["coco-random", "gqa-random"])
+    assert len(names(tmp_path / "val2014")) == 3
+    assert arrived(["coco-random", "gqa-random", "q.csv"]) == ["coco-random", "q.csv"]
+    assert "Leaving out gqa-random" in caplog.text
+
+
+@pytest.mark.parametrize("below", ["", "val2014"])
+def test_the_images_that_you_have_are_used_and_the_rest_fetched(below, server, tmp_path, caplog):
+    (own := tmp_path / "own" / below).mkdir(parents=True)
+    (own / "coco1.jpg").write_bytes(JPEG + b"mine")
+    result = CliRunner().invoke(main, ["fetch", "--data", "coco-random", "--images", str(tmp_path / "own")])
+    assert result.exit_code == 0
+    assert names(tmp_path / "val2014") == ["coco0.jpg", "coco2.jpg"]
+    (table,) = select(load_data(["coco-random"]), [tmp_path / "own"]).tables.values()
+    expected = [hashlib.sha256(content).hexdigest() for content in (JPEG, JPEG + b"mine", JPEG)]
+    assert table["image_hash"].to_pylist() == expected
+    assert "2 of 3 images are not in --images" in caplog.text
 
 
 def test_mistakes_are_refused_before_any_request(server):
@@ -155,6 +199,8 @@ def test_mistakes_are_refused_before_any_request(server):
         fetch(["popes"])
     with pytest.raises(MirageError, match="must start with http"):
         fetch(mirror="/data/pope")
+    with pytest.raises(MirageError, match="no folder absent"):
+        fetch(images="absent")
     assert server.requests == []
 
 

@@ -3,9 +3,10 @@ import pytest
 from PIL import Image
 
 from mirage_shared.errors import MirageError
+from mirage_shared.questions.image_files import locate
 from mirage_shared.questions.rows import Question
 from stage1_extract.data import images
-from stage1_extract.data.images import examine, locate
+from stage1_extract.data.images import examine
 
 
 def picture(path):
