@@ -19,6 +19,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from benchmarks.llava_shape import LAYERS, LlavaShape, llava_setup
 from benchmarks.matrix_work import MatrixWork, clock, matrix_rates
+from benchmarks.sid_by_mask import sid_by_mask
 from mirage_shared.cache.store import Cache
 from mirage_shared.errors import log
 from mirage_shared.questions.rows import Data, Question
@@ -28,7 +29,6 @@ from stage1_extract.data.subjects import select
 from stage1_extract.engine.check import TOLERANCE, distance
 from stage1_extract.engine.jobs import Preparer, prepare
 from stage1_extract.engine.packed import packed_pass
-from stage1_extract.engine.plain import plain_pass, pruning_by_mask
 from stage1_extract.engine.runner import Runner
 from stage1_extract.models.devices import DTYPES, choose_device, choose_dtype, device_name
 from stage1_extract.models.setups import resolve_setup
@@ -63,7 +63,11 @@ def fields_way(setup, model, subject, questions, kept):
     logits = {}
     for question in questions:
         for job in Preparer(setup, model, subject).jobs([(question, VARIANTS)]):
-            logits[key(job)] = plain_pass(model, job, kept.get(key(job))).logits
+            with sid_by_mask(model, [job], {0: kept[key(job)]} if key(job) in kept else {}):
+                output = model.network(
+                    **model.inputs(job.tokens, job.view), use_cache=False, logits_to_keep=1
+                )
+            logits[key(job)] = output.logits[0, -1, : len(model.head)]
     return logits
 
 
@@ -81,7 +85,7 @@ def careful_script(setup, model, subjects, kept):
             embeddings = model.network.get_input_embeddings()(model.load(ids))
             embeddings[:, jobs[0].tokens.image] = view.features
             chosen = {row: kept[key(job)] for row, job in enumerate(jobs) if key(job) in kept}
-            with pruning_by_mask(model, jobs, chosen):
+            with sid_by_mask(model, jobs, chosen):
                 hidden = model.decoder(inputs_embeds=embeddings, use_cache=False).last_hidden_state
             last = hidden[range(len(jobs)), [len(job.tokens.ids) - 1 for job in jobs]]
             logits.update(zip(map(key, jobs), model.head(last), strict=True))
@@ -104,7 +108,7 @@ def ours(setup, model, subjects, store, remember, lanes=None):
         patch("stage1_extract.engine.runner.packed_pass", recording),
         closing(Writer(store, {}, {}, lambda count: None)) as writer,
     ):
-        for jobs, hidden, logits in runner.run(prepare(setup, model, work)):
+        for jobs, hidden, logits, _ in runner.run(prepare(setup, model, work)):
             writer.add(jobs, hidden, logits)
             found |= {key(j): row for j, row in zip(jobs, logits, strict=True) if j.image_hash in remember}
     return found, kept

@@ -90,12 +90,12 @@ class _Run:
         return Counter(variant for _, wanted in work for _, variants in wanted for variant in variants)
 
     def do_without_packing(self) -> None:
-        servable = [variant for variant in self.variants if variant.condition.changes != "image_tokens"]
-        if len(servable) < len(self.variants):
-            cause = f"sid needs the packed pass, which {self.setup.entry.name} cannot use."
+        servable = [variant for variant in self.variants if not variant.condition.needs_packing]
+        if others := [variant.entry.name for variant in self.variants if variant not in servable]:
+            cause = f"{others[0]} needs the packed pass, which {self.setup.entry.name} cannot use."
             if self.insisted:
                 raise MirageError(f"{cause} Run the same command without that --condition.")
-            log.warning("%s Leaving sid out.", cause)
+            log.warning("%s Leaving %s out.", cause, others[0])
         self.variants = servable
 
     def record_request(self) -> None:
@@ -125,8 +125,8 @@ class _Run:
             self.record_request()
             tops = self.inventory.clean_tops(self.variants)
             with closing(Writer(self.store, tops, _made_with(model.device), advance)) as writer:
-                for jobs, hidden, logits in chain([first] if first else [], passes):
-                    writer.add(jobs, hidden, logits)
+                for done in chain([first] if first else [], passes):
+                    writer.add(done.jobs, done.hidden, done.logits)
 
 
 def _require_writable(folder: Path) -> None:

@@ -14,6 +14,11 @@ BUILT_IN = {
     "text-only": "1",
     "augmented": "1",
     "other-image": "1",
+    "vaf": "1",
+    "pai": "1",
+    "memvr": "1",
+    "vista": "1",
+    "avisc": "1",
 }
 
 # A user's condition adds its own here when its file is loaded: a hash of its source, taken on demand.

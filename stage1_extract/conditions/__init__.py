@@ -1,5 +1,5 @@
 """The conditions under which a model is run. Importing this registers the built-in ones."""
 
-from stage1_extract.conditions import later, paper
+from stage1_extract.conditions import inside, later, paper
 
-__all__ = ["later", "paper"]
+__all__ = ["inside", "later", "paper"]

@@ -2,16 +2,17 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import numpy as np
 
 from mirage_shared import recipes
 from mirage_shared.errors import MirageError, unknown
-from mirage_shared.naming import Entry, Spec, Value
+from mirage_shared.naming import Entry, Spec, Value, digest
 from mirage_shared.plugins import failure
 from mirage_shared.presets import Preset
 from stage1_extract.conditions.fingerprint import fingerprint
@@ -20,7 +21,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Settings = Mapping[str, Any]
 
 DEFAULT_CONDITIONS = ("noised", "icd", "sid", "pba")
+# A user's condition may take the name of any later built-in, and then stands in its place.
+_RESERVED = ("clean", *DEFAULT_CONDITIONS, "text-only", "augmented", "other-image")
 _DRAW: dict[str, Value] = {"seed": 0, "scope": "image"}
+
+# What a first parameter may be named.
+INPUTS = ("image", "pixels", "prompt")
+EDITS = ("scores", "hidden", "mlp", "model")
+_ROWS = ("last", "text", "all")
+_TRACES = ("clean", "text_only")  # an edit's parameter of such a name gets that pass's trace
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,15 @@ class Condition:
     defaults: Mapping[str, Value]
     draws: bool
     check: Callable[[Settings], None] | None
+    rows: str = "all"  # those that an edit may change
+    reads: tuple[str, ...] = ()
+    takes_at: bool = False
+    keeps_layers: bool = False  # its decoder reads the layers of this condition's own pass
+
+    @property
+    def needs_packing(self) -> bool:
+        """Whether it relies on layers of the usual kind."""
+        return bool(self.reads) or self.changes in ("image_tokens", "scores", "hidden", "mlp")
 
     @property
     def summary(self) -> str:
@@ -57,42 +75,79 @@ def _name(function: Callable[..., Any]) -> str:
     return function.__name__.replace("_", "-")
 
 
-def built_in(check: Callable[[Settings], None] | None = None) -> Callable[[Function], Function]:
+def built_in(
+    check: Callable[[Settings], None] | None = None, *, rows: str = "all", keeps_layers: bool = False
+) -> Callable[[Function], Function]:
     """Register a condition. `check` refuses settings that are out of range."""
 
     def register(function: Function) -> Function:
         first, *rest = inspect.signature(function).parameters.values()
-        defaults = {parameter.name: parameter.default for parameter in rest if parameter.name != "rng"}
+        special = ("rng", "at", *_TRACES) if first.name in EDITS else ("rng",)
+        defaults = {parameter.name: parameter.default for parameter in rest if parameter.name not in special}
+        given = [parameter.name for parameter in rest if parameter.name in special]
         for key, default in defaults.items():
             if not isinstance(default, Value) or key in _DRAW:
                 raise MirageError(
                     f"The setting {key} of the condition {_name(function)} needs a number, a text or a bool "
                     "as its default, and a name other than seed or scope (take `rng` to get those)."
                 )
-        draws = len(defaults) < len(rest)
+        draws, reads = "rng" in given, tuple(name for name in _TRACES if name in given)
+        defaults |= _DRAW if draws else {}
         CONDITIONS[_name(function)] = Condition(
-            function, first.name, defaults | _DRAW if draws else defaults, draws, check
+            function, first.name, defaults, draws, check, rows, reads, "at" in given, keeps_layers
         )
         return function
 
     return register
 
 
-def condition(function: Function) -> Function:
+@overload
+def condition(function: Function) -> Function: ...
+@overload
+def condition(*, rows: str | None = None, version: Value | None = None) -> Callable[[Function], Function]: ...
+def condition(function: Any = None, *, rows: str | None = None, version: Value | None = None) -> Any:
     """Register a condition under the function's name, with `-` for `_`.
 
     The first parameter's name says what the function takes and returns: `image` (a Pillow RGB image),
     `pixels` (the model's normalised float32 array) or `prompt` (a `Prompt`). A parameter `rng` gets a seeded
     `numpy.random.RandomState`, and gives the condition the settings `seed` and `scope`. Every other
     parameter is a setting, and needs a default.
+
+    An edit inside the model takes `scores`, `hidden`, `mlp` or `model`, and `rows` says whose: the `last`
+    token's, the `text` after the image, or `all`. docs/extending.md has the rest.
+
+    The condition's id follows its code or, if one is given, its `version`.
     """
+    if function is None:
+        return partial(condition, rows=rows, version=version)
+    if not callable(function):
+        raise MirageError('Name what you give to @condition, as in @condition(rows="text").')
     name = _name(function)
-    if name in recipes.BUILT_IN or not function.__name__.isidentifier():
+    if name in _RESERVED or not function.__name__.isidentifier():
         raise MirageError(f"A condition cannot be named {name}. Give the function another name.")
-    if next(iter(inspect.signature(function).parameters), "") not in ("image", "pixels", "prompt"):
-        raise MirageError(f"The first parameter of the condition {name} must be image, pixels or prompt.")
-    built_in()(function)
-    recipes.USERS[name] = partial(fingerprint, function)  # later, when the helpers below it exist
+    changes = next(iter(inspect.signature(function).parameters), "")
+    if changes not in (*INPUTS, *EDITS):
+        raise MirageError(
+            f"The first parameter of the condition {name} must be image, pixels or prompt, or, to edit "
+            "inside the model, scores, hidden, mlp or model."
+        )
+    if rows is not None and changes in (*INPUTS, "model"):
+        raise MirageError(f"Only an edit of scores, hidden or mlp has rows. Leave rows out for {name}.")
+    if rows not in (None, *_ROWS):
+        raise unknown(f"rows for the condition {name}", str(rows), _ROWS)
+    if (changes == "model") != inspect.isgeneratorfunction(inspect.unwrap(function)):
+        raise MirageError(
+            f"The condition {name} must set its hooks, yield once, and remove them."
+            if changes == "model"
+            else f"The condition {name} must return the changed {changes}, and not yield."
+        )
+    built_in(rows=rows or "all")(function)
+
+    def recipe() -> str:  # taken later, when the functions below this one exist
+        code = fingerprint(function) if version is None else digest(["version", str(version)])
+        return digest([code, changes, rows or "all"]) if changes in EDITS else code
+
+    recipes.USERS[name] = recipe
     return function
 
 
@@ -110,17 +165,34 @@ class Variant:
         key = f"{self.entry.id}\n{image_hash}\n{question if self.per_question else ''}"
         return np.random.RandomState(np.frombuffer(hashlib.sha256(key.encode()).digest(), "<u4"))
 
-    def apply(self, subject: Any, image_hash: str, question: str) -> Any:
-        function = self.condition.function
+    def bind(self, image_hash: str, question: str) -> Callable[..., Any]:
+        """The function with its settings, and one stream of draws for all its calls."""
         arguments: dict[str, Any] = {k: v for k, v in self.entry.settings.items() if k not in _DRAW}
         if self.condition.draws:
             arguments["rng"] = self.stream(image_hash, question)
+
+        def call(subject: Any, /, **others: Any) -> Any:
+            if self.condition.changes in EDITS and not self.condition.takes_at:
+                del others["at"]
+            with self.blamed():
+                return self.condition.function(subject, **others)
+
+        return partial(call, **arguments)
+
+    def apply(self, subject: Any, image_hash: str, question: str) -> Any:
+        return self.bind(image_hash, question)(subject)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns an exception into one message that names the condition."""
         try:
-            return function(subject, **arguments)
-        except MirageError:
-            raise
+            yield
         except Exception as error:
-            file = inspect.unwrap(function).__code__.co_filename
+            if isinstance(error, MirageError) or "out of memory" in str(
+                error
+            ):  # a smaller pass may mend that
+                raise
+            file = inspect.unwrap(self.condition.function).__code__.co_filename
             raise failure(f"The condition {self.entry.label}", file, error) from error
 
 

@@ -3,7 +3,7 @@
 The library's own layers call `tree_attention` through transformers' attention interface.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,9 @@ from stage1_extract.models.devices import send
 from stage1_extract.models.kernels import attend, fused
 
 _BLOCK = 256  # queries under one mask
+
+# From a layer's query, key and value, [node, head, size], and scaling: some nodes, and their own results.
+Attending = Callable[[Tensor, Tensor, Tensor, float], Sequence[tuple[Tensor, Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ class Plan:
     tree: Tree
     queries: Nodes | None = None  # sorted; if given, only these nodes go through the layer
     memory: tuple[Tensor, Tensor] | None = None  # then these are all the nodes' keys and values
-    watched: Sequence[int] = ()  # sequences whose last token's attention is wanted
-    weights: dict[int, Tensor] = field(default_factory=dict)  # and that attention, averaged over heads
+    attending: Sequence[Attending] = ()
     _blocks: dict[torch.device, list[_Block]] = field(default_factory=dict)
 
     def blocks(self, like: Tensor) -> list[_Block]:
@@ -89,16 +91,13 @@ def tree_attention(
             raise NotPackable(f"its attention uses {option}")
     plan = attention_mask
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
-    if plan.queries is not None:
-        if plan.memory is None:
+    if plan.memory is not None:
+        key, value, edited = *plan.memory, []
+    else:
+        edited = [each for attending in plan.attending for each in attending(query, key, value, scaling)]
+        if plan.queries is not None:
             plan.memory = key, value
             raise KeysTaken
-        key, value = plan.memory
-    for sequence in plan.watched:
-        path = plan.tree.paths[sequence]
-        keys = key[send(torch.from_numpy(path), key.device)].float()
-        last = query[int(path[-1])].float().reshape(keys.shape[1], -1, keys.shape[2])
-        plan.weights[sequence] = (torch.einsum("hgd,nhd->hgn", last, keys) * scaling).softmax(-1).mean((0, 1))
 
     output = query.new_empty(*query.shape[:2], value.shape[-1])
     for block in plan.blocks(query):
@@ -109,6 +108,8 @@ def tree_attention(
         else:
             attended = attend(query[block.queries].transpose(0, 1), keys, values, block.mask, scaling)
         output[block.queries] = attended.transpose(0, 1)[block.queries.start - block.queries.stop :]
+    for nodes, attended in edited:
+        output[nodes] = attended
     return output[None], None
 
 

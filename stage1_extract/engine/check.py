@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mirage_shared.errors import MirageError
+from mirage_shared.errors import MirageError, log
 from stage1_extract.conditions.registry import parse_variant
-from stage1_extract.engine.jobs import Job
-from stage1_extract.engine.packed import packed_pass
-from stage1_extract.engine.plain import Plain, plain_pass
+from stage1_extract.engine.jobs import Edit, Job
+from stage1_extract.engine.packed import Packed, packed_pass
+from stage1_extract.engine.plain import Plain, plain_pass, plain_trace
 from stage1_extract.models.base import Model, NotPackable
 from stage1_extract.models.devices import out_of_memory
 from stage1_extract.models.setups import Setup
@@ -28,9 +28,13 @@ def distance(logits: Tensor, expected: Tensor) -> float:
     return float((logits.float().to(expected.device) - expected).std() / expected.std())
 
 
-def check_job(model: Model, job: Job, hidden: Tensor, kept: Tensor | None) -> None:
+def check_job(model: Model, job: Job, packed: Packed, index: int) -> None:
     """Hold one job's packed result to the plain pass."""
-    plain = plain_pass(model, job, kept)  # with the same tokens, since rounding can swap those near the cut
+    hidden, kept, editor = packed.hidden[index], packed.kept.get(index), packed.editors.get(index)
+    # An edit may choose by a cut or a threshold, where rounding can tip it. So both passes choose from the
+    # same numbers, and those are checked apart.
+    traces = packed.traces.get(index)
+    plain = plain_pass(model, job, kept, traces=traces, layers=packed.layers[index])
     if not (plain.hidden.isfinite().all() and hidden.isfinite().all()):
         raise not_finite(job)
     check_definition(model, job, plain)
@@ -44,6 +48,31 @@ def check_job(model: Model, job: Job, hidden: Tensor, kept: Tensor | None) -> No
         least = plain.weights.sort().values[: len(kept)].sum()
         if plain.weights[kept.cpu()].sum() > least * (1 + allowed):
             raise _disagreement(job, "the packed pass did not keep the least attended image tokens")
+    if traces and isinstance(job.edit, Edit):
+        for name, trace in traces.items():
+            expected = plain_trace(model, job.edit.reads[name])
+            pairs = (trace.outputs, expected.outputs), (trace.attention, expected.attention)
+            if max(distance(*pair) for pair in pairs) > allowed:
+                raise _disagreement(job, f"what it reads of `{name}` differs from a plain pass's")
+    if editor and not editor.changed:
+        log.warning(
+            "%s changed nothing for %r. This model has layers 0 to %d.",
+            *(job.variant.entry.label, job.question, editor.layers - 1),
+        )
+
+
+def check_plain(model: Model, job: Job) -> Plain:
+    """A job's plain pass, checked. An edit of the model must leave it as it was."""
+    unedited = replace(job, edit=None)
+    before = plain_pass(model, unedited) if job.changes == "model" else None
+    plain = plain_pass(model, job)
+    if before and not torch.allclose(plain_pass(model, unedited).hidden, before.hidden, equal_nan=True):
+        raise MirageError(
+            f"The condition {job.variant.entry.label} left the model changed, which would spoil other rows. "
+            "That pass was not stored. After its yield, it must undo all that it did."
+        )
+    check_definition(model, job, plain)
+    return plain
 
 
 def check_definition(model: Model, job: Job, plain: Plain) -> None:
@@ -64,8 +93,9 @@ def why_not_packable(setup: Setup, model: Model) -> str | None:
     prompt = setup.prompt("Is there a red fire engine in the image?")
     jobs = [first, replace(first, prompt=prompt, tokens=model.tokens(prompt, view))]
     try:
-        for job, hidden in zip(jobs, packed_pass(model, jobs).hidden, strict=True):
-            check_job(model, job, hidden, None)
+        packed = packed_pass(model, jobs)
+        for index, job in enumerate(jobs):
+            check_job(model, job, packed, index)
         if any(kind in str(model.decoder.rotary_emb.rope_type) for kind in ("dynamic", "longrope")):
             return "its positions depend on a prompt's length"
     except NotPackable as reason:

@@ -1,8 +1,8 @@
 """From an image, a question and a variant to what the model is given."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from PIL.Image import Image
 
 from mirage_shared.errors import MirageError
 from stage1_extract.conditions.paper import Pruning
-from stage1_extract.conditions.registry import Prompt, Variant
+from stage1_extract.conditions.registry import EDITS, Prompt, Variant, parse_variant
 from stage1_extract.data.subjects import Subject
 from stage1_extract.engine.ahead import ahead
 from stage1_extract.models.base import Model, Tokens, View
@@ -25,6 +25,26 @@ Wanted = Sequence[tuple[str, Sequence[Variant]]]  # questions, each with its var
 
 
 @dataclass(frozen=True, eq=False)
+class Edit:
+    """A change inside the model, for one job."""
+
+    changes: str  # one of EDITS
+    rows: str
+    begin: Callable[[], Callable[..., Any]]  # gives the function, with its settings and a fresh `rng`
+    reads: Mapping[str, "Job"] = field(default_factory=dict)  # unedited jobs whose traces it takes
+
+    def start(self, tokens: Tokens) -> int:
+        """The first of its rows."""
+        if self.rows == "text":
+            return int(tokens.image[-1]) + 1
+        return 0 if self.rows == "all" else len(tokens.ids) - 1
+
+    def extra_rows(self, tokens: Tokens) -> int:
+        """How many rows up to the image's end it cannot share."""
+        return max(0, int(tokens.image[-1]) + 1 - self.start(tokens))
+
+
+@dataclass(frozen=True, eq=False)
 class Job:
     """One row to compute."""
 
@@ -34,8 +54,12 @@ class Job:
     prompt: Prompt
     tokens: Tokens
     view: View | None
-    pruning: Pruning | None = None
+    edit: Edit | Pruning | None = None
     shown_hash: str | None = None
+
+    @property
+    def changes(self) -> str:
+        return self.variant.condition.changes
 
 
 class Preparer:
@@ -58,14 +82,24 @@ class Preparer:
         view, shown = (
             self._view(variant if changes_view else None, question) if prompt.image else (None, None)
         )
+        view = view and self.model.viewed_with(view, prompt)
         tokens = self.model.tokens(prompt, view)
         if len(tokens.ids) > self.model.max_length:
             raise MirageError(
                 f"The prompt for {question[:60]!r} on {self.subject.picture.name} has {len(tokens.ids)} "
                 f"tokens, and this model takes {self.model.max_length}. Shorten it."
             )
-        pruning = self._pruning(variant, tokens, question) if changes == "image_tokens" else None
-        return Job(variant, self.subject.picture.hash, question, prompt, tokens, view, pruning, shown)
+        edit = self._edit(variant, tokens, question)
+        return Job(variant, self.subject.picture.hash, question, prompt, tokens, view, edit, shown)
+
+    def _edit(self, variant: Variant, tokens: Tokens, question: str) -> Edit | Pruning | None:
+        found = variant.condition
+        if found.changes not in EDITS:
+            return self._pruning(variant, tokens, question) if found.changes == "image_tokens" else None
+        reads = {name: self._job(question, parse_variant(name.replace("_", "-"))) for name in found.reads}
+        return Edit(
+            found.changes, found.rows, partial(variant.bind, self.subject.picture.hash, question), reads
+        )
 
     def _view(self, variant: Variant | None, question: str) -> tuple[View, str | None]:
         if variant in self._views:

@@ -1,8 +1,10 @@
 """One packed pass through the language model. It never waits for the device."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,129 +12,147 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from stage1_extract.conditions.paper import Pruning
 from stage1_extract.engine.attention import KeysTaken, Plan
-from stage1_extract.engine.jobs import Job
-from stage1_extract.engine.tree import Nodes, Tree
-from stage1_extract.models.base import Model, NotPackable, View
-from stage1_extract.models.devices import send
+from stage1_extract.engine.branches import BRANCHES
+from stage1_extract.engine.editing import Editor, Trace, Tracer
+from stage1_extract.engine.flow import Flow, Forked, Part, beside
+from stage1_extract.engine.jobs import Edit, Job
+from stage1_extract.engine.pruning import Prunings, as_edit
+from stage1_extract.engine.tree import Tree
+from stage1_extract.models.base import Model, NotPackable
 from stage1_extract.models.kernels import attention_set_to
 
-_VIEWS_AT_ONCE = 8
 # Not cuDNN's, which builds a plan for each new shape, and a tree's blocks come in hundreds.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# A hook fires for every thread, so each finds its own pass here.
+_RUNNING: ContextVar[tuple[Flow, Sequence[Part]] | None] = ContextVar("running", default=None)
+
+
+class _Memory(Part):
+    """Keeps each layer's keys and values."""
+
+    def __init__(self) -> None:
+        self.layers: dict[int, tuple[Tree, Tensor, Tensor]] = {}
+
+    def attending(
+        self, flow: Flow, query: Tensor, key: Tensor, value: Tensor, scaling: float
+    ) -> Sequence[tuple[Tensor, Tensor]]:
+        self.layers[flow.depth] = flow.tree, key, value
+        return ()
 
 
 @dataclass(frozen=True)
 class Packed:
     hidden: Tensor  # [job, width], after the final norm
+    layers: Tensor  # [job, layer, width], entering each layer at the answer position
     kept: dict[int, Tensor]  # for each job pruned by attention, the image tokens that it kept
+    editors: dict[int, Editor]  # give them to `raise_faults` before any result is used
+    traces: dict[int, dict[str, Trace]]  # what edits read of other passes
+    memory: _Memory
+
+    def keys_values(self, index: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each layer, one job's keys and values as [head, token, size]. The pass must have kept them."""
+        for tree, key, value in self.memory.layers.values():
+            path = beside(tree.paths[index], key)
+            yield key[path].transpose(0, 1), value[path].transpose(0, 1)
 
 
 @contextmanager
 def packing(model: Model) -> Iterator[None]:
     """Set the model up for packed passes. Inside this, several threads may run them at once."""
-    with model.tuned(), attention_set_to("mirage_tree", model.decoder.config), sdpa_kernel(_KERNELS):
+    with ExitStack() as held:
+        held.enter_context(model.tuned())
+        held.enter_context(attention_set_to("mirage_tree", model.decoder.config))
+        held.enter_context(sdpa_kernel(_KERNELS))
+        for layer in model.decoder.layers:
+            if hasattr(layer, "mlp") and _leaving_mlp not in layer.mlp._forward_hooks.values():
+                held.enter_context(layer.mlp.register_forward_hook(_leaving_mlp))
         yield
 
 
-def packed_pass(model: Model, jobs: Sequence[Job]) -> Packed:
+def packed_pass(model: Model, jobs: Sequence[Job], keep: bool = False) -> Packed:
+    """`keep` is for generation, which goes on from every token's keys and values, SID's hidden ones too."""
+    edits = {index: as_edit(job) if keep else job.edit for index, job in enumerate(jobs)}
+    functions = {index: edit for index, edit in edits.items() if isinstance(edit, Edit)}
+    prunings = Prunings({index: edit for index, edit in edits.items() if isinstance(edit, Pruning)})
+    strict = {jobs[index].variant: index for index in functions}.values()  # the last of each variant
     with packing(model):
-        return _forward(model, jobs)
+        traces = _traces(model, {index: edit.reads for index, edit in functions.items() if edit.reads})
+        editors = {
+            index: Editor(model, jobs[index], edit, traces.get(index, {}), index in strict)
+            for index, edit in functions.items()
+        }
+        memory = _Memory()
+        states = _forward(Flow(model, jobs), editors, [prunings, memory] if keep else [prunings])
+        hidden = model.decoder.norm(states[:, -1])
+    return Packed(hidden, states[:, :-1], prunings.kept, editors, traces, memory)
 
 
-def _forward(model: Model, jobs: Sequence[Job]) -> Packed:
-    decoder = model.decoder
-    views = list(dict.fromkeys(job.view for job in jobs if job.view))
-    _encode(model, [view for view in views if view.features is None])
-    tree, hidden = _embed(model, jobs, views)
-    positions = _tensor(tree.by_node([model.positions(job.tokens, job.view) for job in jobs]), hidden)
-    plan, rotary = Plan(tree), _rotary(decoder, hidden, positions)
-    kept: dict[int, Tensor] = {}
+def _traces(model: Model, wanted: Mapping[int, Mapping[str, Job]]) -> dict[int, dict[str, Trace]]:
+    """Run the unedited passes that edits read, each prompt once."""
+    distinct = {(job.view, job.prompt): job for reads in wanted.values() for job in reads.values()}
+    if not distinct:
+        return {}
+    jobs = list(distinct.values())
+    tracers = {index: Tracer(model, job) for index, job in enumerate(jobs)}
+    states = _forward(Flow(model, jobs), tracers, [])
+    traces = {key: tracers[index].trace(states[index, 1:]) for index, key in enumerate(distinct)}
+    return {
+        index: {name: traces[job.view, job.prompt] for name, job in reads.items()}
+        for index, reads in wanted.items()
+    }
 
-    for depth, layer in enumerate(decoder.layers):
-        if cut := [index for index, job in enumerate(jobs) if job.pruning and job.pruning.layer == depth]:
-            tree, sources = _prune(plan, jobs, cut, kept, hidden)
-            hidden, positions = hidden[:, sources], positions[..., sources.to(positions.device)]
-            plan, rotary = Plan(tree), _rotary(decoder, hidden, positions)
-        if depth == len(decoder.layers) - 1:
-            break
-        plan.watched = [
-            index
-            for index, job in enumerate(jobs)
-            if job.pruning and job.pruning.kept is None and job.pruning.layer == depth + 1
-        ]
-        hidden = layer(hidden, attention_mask=plan, position_embeddings=rotary)
 
-    # Of the last layer, other tokens are needed only for their keys and values.
-    answers, order = np.unique(tree.leaves, return_inverse=True)
-    plan = Plan(tree, queries=answers)
+def _forward(flow: Flow, editors: Mapping[int, Editor], parts: list[Part]) -> Tensor:
+    """[job, layer + 1, width]: each answer position's state entering each layer, and leaving the last."""
+    for changes in dict.fromkeys(editor.changes for editor in editors.values()):
+        parts.append(BRANCHES[changes]({i: each for i, each in editors.items() if each.changes == changes}))
+    layers, states = flow.model.decoder.layers, []
+    running = _RUNNING.set((flow, parts))
+    try:
+        for layer in layers:
+            for part in parts:
+                part.entering(flow)
+            states.append(flow.answers())
+            if layer is layers[-1] and not editors:  # an edit is given all its rows, in the last layer too
+                states.append(_answers_only(flow, layer, parts))
+                break
+            flow.leave_layer(_through(flow, layer, parts))
+        else:
+            states.append(flow.answers())
+    finally:
+        _RUNNING.reset(running)
+    return torch.stack([each.to(states[-1].device) for each in states], dim=1)
+
+
+def _through(flow: Flow, layer: Any, parts: Sequence[Part]) -> Tensor:
+    while True:
+        plan = replace(flow.plan, attending=[partial(part.attending, flow) for part in parts])
+        with suppress(Forked):
+            output: Tensor = layer(flow.hidden[None], attention_mask=plan, position_embeddings=flow.rotary)[0]
+            return output
+
+
+def _answers_only(flow: Flow, layer: Any, parts: Sequence[Part]) -> Tensor:
+    """Of the last layer, other tokens are needed only for their keys and values."""
+    answers, order = np.unique(flow.tree.leaves, return_inverse=True)
+    plan = Plan(flow.tree, queries=answers, attending=[partial(part.attending, flow) for part in parts])
     with suppress(KeysTaken):
-        layer(hidden, attention_mask=plan, position_embeddings=rotary)
+        layer(flow.hidden[None], attention_mask=plan, position_embeddings=flow.rotary)
         raise NotPackable("its layers do not use the library's attention interface")
-    hidden, positions = hidden[:, _tensor(answers, hidden)], positions[..., _tensor(answers, positions)]
-    hidden = layer(hidden, attention_mask=plan, position_embeddings=_rotary(decoder, hidden, positions))
-    hidden = decoder.norm(hidden)[0]
-    return Packed(hidden[_tensor(order, hidden)], kept)
+    hidden = flow.hidden[None, beside(answers, flow.hidden)]
+    positions = flow.positions[..., None, beside(answers, flow.positions)].to(hidden.device)
+    rotary = flow.model.decoder.rotary_emb(hidden, positions)
+    output: Tensor = layer(hidden, attention_mask=plan, position_embeddings=rotary)[0]
+    return output[beside(order, output)]
 
 
-def _tensor(nodes: Nodes, like: Tensor) -> Tensor:
-    return send(torch.from_numpy(nodes), like.device)
-
-
-def _rotary(decoder: Any, hidden: Tensor, positions: Tensor) -> Any:
-    return decoder.rotary_emb(hidden, positions.unsqueeze(-2).to(hidden.device))
-
-
-def _encode(model: Model, views: Sequence[View]) -> None:
-    for start in range(0, len(views), _VIEWS_AT_ONCE):
-        batch = views[start : start + _VIEWS_AT_ONCE]
-        for view, features in zip(batch, model.encode(batch), strict=True):
-            view.features = features.to(model.device)
-
-
-def _embed(model: Model, jobs: Sequence[Job], views: Sequence[View]) -> tuple[Tree, Tensor]:
-    """An image token's key names its row of features, so two views never merge though their ids are equal."""
-    features = [view.features for view in views if view.features is not None]
-    first_row = dict(zip(views, np.cumsum([0, *map(len, features)]), strict=False))
-    sequences = [job.tokens.ids.copy() for job in jobs]
-    for job, keys in zip(jobs, sequences, strict=True):
-        if job.view:
-            keys[job.tokens.image] = -1 - first_row[job.view] - np.arange(len(job.tokens.image))
-    tree = Tree(sequences)
-    keys = tree.by_node(sequences)
-    hidden = model.network.get_input_embeddings()(model.load(torch.from_numpy(keys.clip(min=0))))
-    if features:
-        nodes = np.flatnonzero(keys < 0)
-        hidden[_tensor(nodes, hidden)] = torch.cat(features)[_tensor(-1 - keys[nodes], hidden)]
-    return tree, hidden[None]
-
-
-def _prune(
-    plan: Plan, jobs: Sequence[Job], cut: Sequence[int], kept: dict[int, Tensor], hidden: Tensor
-) -> tuple[Tree, Tensor]:
-    """The tree after the jobs in `cut` lose their image tokens, and the old node that each new one continues.
-
-    Which tokens attention keeps is known only on the device, but how many is known here. So such a job's
-    image span gets nodes of its own, and the device fills in where they come from.
-    """
-    sequences = list(plan.tree.paths)
-    chosen = []
-    for index in cut:
-        pruning, image, path = jobs[index].pruning, jobs[index].tokens.image, sequences[index]
-        assert pruning
-        if pruning.kept is not None:
-            sequences[index] = np.delete(path, np.delete(image, pruning.kept))
-            continue
-        weights = plan.weights[index].to(hidden.device)[_tensor(image, hidden)]
-        kept[index] = weights.argsort(stable=True)[: pruning.count].sort().values
-        between = np.setdiff1d(np.arange(image[0], image[-1]), image)  # the text between an image's tiles
-        span = torch.cat([_tensor(path[image], hidden)[kept[index]], _tensor(path[between], hidden)])
-        chosen.append((index, slice(image[0], image[0] + len(span)), span.sort().values))
-        sequences[index] = np.concatenate(
-            [path[: image[0]], np.full(len(span), -1 - index), path[image[-1] + 1 :]]
-        )
-    tree = Tree(sequences)
-    sources = _tensor(tree.by_node(sequences), hidden)
-    for index, slots, nodes in chosen:
-        sources[_tensor(tree.paths[index][slots], hidden)] = nodes
-    return tree, sources
+def _leaving_mlp(mlp: Any, args: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
+    if not (running := _RUNNING.get()) or not isinstance(output, Tensor) or output.ndim != 3:
+        return None
+    flow, parts = running
+    output = output[0]
+    for part in parts:
+        output = part.leaving_mlp(flow, args[0][0], output)
+    return output[None]

@@ -1,88 +1,165 @@
 """The slow and obvious way: one prompt through the network's own forward pass. It defines every condition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import AttentionInterface
 
-from stage1_extract.engine.jobs import Job
+from mirage_shared.errors import MirageError
+from stage1_extract.engine.editing import (
+    Editor,
+    Trace,
+    Tracer,
+    attended,
+    attention_scores,
+    early_logits,
+    raise_faults,
+)
+from stage1_extract.engine.jobs import Edit, Job
+from stage1_extract.engine.pruning import as_edit
 from stage1_extract.models.base import Model
-
-
-@dataclass
-class Pruned:
-    """What SID did to each row of a batch."""
-
-    kept: dict[int, Tensor] = field(default_factory=dict)
-    weights: dict[int, Tensor] = field(default_factory=dict)  # attention to each image token
+from stage1_extract.models.kernels import attention_set_to, fused
 
 
 @dataclass(frozen=True)
 class Plain:
     hidden: Tensor  # [width], as the output head gets it
     logits: Tensor  # the network's own, in its own precision
-    weights: Tensor | None
+    weights: Tensor | None  # the attention to each image token that SID chose by
+    layers: Tensor | None  # [layer, width], entering each layer; None if the model has no list of layers
 
 
-def plain_pass(model: Model, job: Job, kept: Tensor | None = None) -> Plain:
-    """`kept` overrules SID's choice by attention."""
-    states: list[Tensor] = []
-    head = model.network.get_output_embeddings()
-    with (
-        head.register_forward_pre_hook(lambda module, args: states.append(args[0][0, -1])),
-        pruning_by_mask(model, [job], {} if kept is None else {0: kept}) as pruned,
-    ):
-        output = model.network(**model.inputs(job.tokens, job.view), use_cache=False, logits_to_keep=1)
-    return Plain(states[0].clone(), output.logits[0, -1, : len(model.head)], pruned.weights.get(0))
+def plain_pass(
+    model: Model,
+    job: Job,
+    kept: Tensor | None = None,
+    *,
+    traces: Mapping[str, Trace] | None = None,
+    layers: Tensor | None = None,
+) -> Plain:
+    """The options overrule what an edit would read: SID's choice, other passes, and `at.logits`' states."""
+    edit = as_edit(job, kept)
+    editor = Editor(model, job, edit, traces or _traces(model, edit), strict=True) if edit else None
+    return _Hooks(model, editor, layers).run(job)
+
+
+def plain_trace(model: Model, job: Job) -> Trace:
+    tracer, last = Tracer(model, job), []
+    with model.decoder.norm.register_forward_pre_hook(lambda module, args: last.append(args[0][:, -1])):
+        layers = _Hooks(model, tracer).run(job).layers
+    assert layers is not None
+    return tracer.trace(torch.cat([layers[1:], last[0].to(layers.device)]))
+
+
+def _traces(model: Model, edit: Edit) -> dict[str, Trace]:
+    return {name: plain_trace(model, job) for name, job in edit.reads.items()}
+
+
+class _Hooks:
+    """One forward pass, with an edit's function called from hooks."""
+
+    def __init__(self, model: Model, editor: Editor | None, read: Tensor | None = None) -> None:
+        self.model, self.editor, self.read = model, editor, read
+        self.changes = editor and editor.changes
+        self.entering: list[Tensor] = []
+
+    def run(self, job: Job) -> Plain:
+        model, editor, states = self.model, self.editor, []
+        head = model.network.get_output_embeddings()
+        with ExitStack() as hooks:
+            if editor and self.changes == "model":
+                hooks.enter_context(hooked(editor))
+            if self.changes == "scores":
+                hooks.callback(_EDITING.reset, _EDITING.set(self))
+                hooks.enter_context(attention_set_to("mirage_edited", model.decoder.config))
+            for layer in getattr(model.decoder, "layers", ()):
+                hooks.enter_context(layer.register_forward_pre_hook(self._enter, with_kwargs=True))
+                if self.changes == "mlp":
+                    hooks.enter_context(layer.mlp.register_forward_hook(self._leave_mlp))
+            hooks.enter_context(head.register_forward_pre_hook(lambda _, args: states.append(args[0][0, -1])))
+            output = model.network(**model.inputs(job.tokens, job.view), use_cache=False, logits_to_keep=1)
+        raise_faults([editor] if editor else [])
+        layers = torch.stack([each.to(states[0].device) for each in self.entering]) if self.entering else None
+        weights = editor.memory.get("weights") if editor and job.changes == "image_tokens" else None
+        logits = output.logits[0, -1, : len(model.head)]
+        return Plain(states[0].clone(), logits, None if weights is None else weights.cpu(), layers)
+
+    def edited(self, subject: Tensor, **more: Any) -> Tensor:
+        assert self.editor
+        depth = len(self.entering) - 1
+        # An edit of `hidden` reads the state before its own change, which `read` does not hold.
+        state = self.entering[-1] if self.read is None or self.changes == "hidden" else self.read[depth]
+        result = self.editor(subject, depth, logits=partial(early_logits, self.model, state), **more)
+        return subject if result is None else result
+
+    def _enter(self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        states = args[0] if args else kwargs["hidden_states"]
+        self.entering.append(states[..., -1, :].flatten().clone())
+        if not (self.editor and self.changes == "hidden"):
+            return None
+        states, rows = states.clone(), slice(self.editor.start, None)
+        states[0, rows] = self.edited(states[0, rows])
+        self.entering[-1] = states[0, -1].clone()
+        return ((states, *args[1:]), kwargs) if args else (args, kwargs | {"hidden_states": states})
+
+    def _leave_mlp(self, mlp: Any, args: tuple[Tensor, ...], output: Tensor) -> None:
+        assert self.editor
+        rows = slice(self.editor.start, None)
+        output[0, rows] = self.edited(output[0, rows], input=args[0][0, rows])
+
+
+_EDITING: ContextVar[_Hooks] = ContextVar("editing")
+
+
+def _edited_attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    scaling: float,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    hooks = _EDITING.get()
+    assert hooks.editor
+    query, key, value, start = query[0], key[0], value[0], hooks.editor.start
+    output = fused(query, key, value, scaling, is_causal=True)
+    scores = hooks.edited(attention_scores(query[:, start:], key, scaling))
+    output[:, start:] = attended(scores, hooks.editor.visible(0, scores.device), value)
+    return output.transpose(0, 1)[None].contiguous(), None
+
+
+AttentionInterface.register("mirage_edited", _edited_attention)
 
 
 @contextmanager
-def pruning_by_mask(model: Model, jobs: Sequence[Job], kept: dict[int, Tensor]) -> Iterator[Pruned]:
-    """SID as its authors do it, for a batch of one variant padded on the right: hide tokens behind a mask."""
-    pruned, pruning = Pruned(kept), jobs[0].pruning
-    if pruning is None:
-        yield pruned
-        return
-    for row, job in enumerate(jobs):
-        if job.pruning and job.pruning.kept is not None:
-            pruned.kept[row] = torch.from_numpy(job.pruning.kept)
-    length = max(len(job.tokens.ids) for job in jobs)
-    causal = torch.full((length, length), torch.finfo(model.dtype).min, dtype=model.dtype).triu(1)
-    mask = causal.to(model.device).repeat(len(jobs), 1, 1, 1)
-    config, layers = model.decoder.config, model.decoder.layers
-    usual = config._attn_implementation
+def hooked(editor: Editor) -> Iterator[None]:
+    """Inside this, the model has the hooks of an edit of `model`."""
+    model, variant = editor.model, editor.job.variant
 
-    def masked(layer: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        return args, kwargs | {"attention_mask": mask}
+    def no_logits() -> Tensor:
+        raise AttributeError("an edit of `model` has no at.logits")
 
-    def go_eager(attention: Any, args: Any) -> None:
-        config._attn_implementation = "eager"
+    def hooks() -> list[object]:
+        modules = list(model.network.modules())
+        return [(len(each._forward_hooks), len(each._forward_pre_hooks)) for each in modules]
 
-    def choose(attention: Any, args: Any, output: tuple[Tensor, Tensor]) -> None:
-        config._attn_implementation = usual
-        for row, job in enumerate(jobs):
-            weights = output[1][row, :, len(job.tokens.ids) - 1].float().mean(0).cpu()[job.tokens.image]
-            pruned.weights[row] = weights
-            pruned.kept.setdefault(row, weights.argsort(stable=True)[: pruning.count])
-
-    def hide(layer: Any, args: Any) -> None:
-        for row, job in enumerate(jobs):
-            dropped = torch.ones(len(job.tokens.image), dtype=torch.bool).index_fill(
-                0, pruned.kept[row].cpu(), False
-            )
-            mask[row, :, :, torch.from_numpy(job.tokens.image)[dropped]] = torch.finfo(model.dtype).min
-
-    with ExitStack() as hooks:
-        hooks.callback(setattr, config, "_attn_implementation", usual)
-        if pruning.kept is None:
-            scorer = layers[pruning.layer - 1]
-            hooks.enter_context(scorer.register_forward_pre_hook(masked, with_kwargs=True))
-            hooks.enter_context(scorer.self_attn.register_forward_pre_hook(go_eager))
-            hooks.enter_context(scorer.self_attn.register_forward_hook(choose))
-        hooks.enter_context(layers[pruning.layer].register_forward_pre_hook(hide))
-        for layer in layers[pruning.layer :]:
-            hooks.enter_context(layer.register_forward_pre_hook(masked, with_kwargs=True))
-        yield pruned
+    before, ended = hooks(), object()
+    steps = editor.function(model.network, at=editor.at(0, 0, model.device, no_logits, None), **editor.traces)
+    with variant.blamed():
+        began = next(steps, ended) is not ended
+        try:
+            yield
+        finally:
+            finished = next(steps, ended) is ended
+    if not (began and finished and hooks() == before):
+        raise MirageError(
+            f"The condition {variant.entry.label} must set its hooks, yield once, and remove them all. "
+            "That pass was not stored."
+        )

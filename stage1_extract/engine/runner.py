@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,7 +11,8 @@ from torch import Tensor
 from mirage_shared.errors import MirageError, log
 from stage1_extract.conditions.registry import Variant
 from stage1_extract.engine.ahead import ahead
-from stage1_extract.engine.check import check_definition, check_job
+from stage1_extract.engine.check import check_job, check_plain
+from stage1_extract.engine.editing import raise_faults
 from stage1_extract.engine.jobs import Job
 from stage1_extract.engine.packed import packed_pass, packing
 from stage1_extract.engine.plain import plain_pass
@@ -21,8 +23,14 @@ from stage1_extract.models.devices import out_of_memory
 BUDGET = {"cpu": 2048, "mps": 4096, "cuda": 12288}
 MAX_JOBS = 256  # each has a whole vocabulary of logits on its way out
 
-Pass = tuple[Sequence[Job], Tensor, Tensor]  # jobs, hidden states, logits
 Batch = tuple[list[Job], list[Job]]  # jobs to compute, and jobs with no image whose prompt has come before
+
+
+class Pass(NamedTuple):
+    jobs: Sequence[Job]
+    hidden: Tensor  # [job, width]
+    logits: Tensor
+    layers: Tensor | None  # [job, layer, width], entering each; None for repeats of a prompt with no image
 
 
 def _opening(job: Job) -> Hashable:
@@ -47,7 +55,7 @@ def size(jobs: Sequence[Job]) -> int:
     for job in jobs:
         shared = int(job.tokens.image[-1]) + 1 if len(job.tokens.image) else 0
         openings[_opening(job)] = shared
-        own += len(job.tokens.ids) - shared + (job.pruning.count if job.pruning else 0)
+        own += len(job.tokens.ids) - shared + (job.edit.extra_rows(job.tokens) if job.edit else 0)
     return sum(openings.values()) + own
 
 
@@ -61,19 +69,22 @@ class Runner:
         self.limit = 2 * max(self.target, 4096)  # one image may go over: splitting it can repeat work
         # Two passes at once, each on half of the cores, wait for each other less than one pass's threads do.
         even = torch.get_num_threads() % 2 == 0
-        self.lanes = 2 if packed and model.known_to_pack and model.is_small_on_cpu and even else 1
+        hooks = any(variant.condition.changes == "model" for variant in unchecked)  # they fire in every lane
+        self.lanes = (
+            2 if packed and model.known_to_pack and model.is_small_on_cpu and even and not hooks else 1
+        )
 
     def run(self, groups: Iterable[Sequence[Job]]) -> Generator[Pass, None, None]:
         """Each pass's jobs, with their hidden states and logits. A clean row comes before its variants."""
         for passes, repeats in self._done(self._batches(groups)):
-            for jobs, hidden, logits in passes:
+            for done in passes:
                 self.blind.update(
-                    {j.tokens.text: hidden[i].clone() for i, j in enumerate(jobs) if not j.view}
+                    {j.tokens.text: done.hidden[i].clone() for i, j in enumerate(done.jobs) if not j.view}
                 )
-                yield jobs, hidden, logits
+                yield done
             if repeats:
                 hidden = torch.stack([self.blind[job.tokens.text] for job in repeats])
-                yield repeats, hidden, self.model.head(hidden)
+                yield Pass(repeats, hidden, self.model.head(hidden), None)
 
     def _batches(self, groups: Iterable[Sequence[Job]]) -> Iterator[Batch]:
         jobs: list[Job] = []
@@ -89,7 +100,8 @@ class Runner:
 
     def _done(self, batches: Iterator[Batch]) -> Iterator[tuple[Iterable[Pass], list[Job]]]:
         while (self.unchecked or self.lanes == 1) and (batch := next(batches, None)):
-            yield self._fitted(batch[0]), batch[1]
+            passes = self._fitted(batch[0])
+            yield list(passes) if self.unchecked else passes, batch[1]  # nothing is stored before its check
         if self.unchecked or self.lanes == 1:
             return
 
@@ -108,19 +120,26 @@ class Runner:
     def _fitted(self, jobs: Sequence[Job]) -> Iterator[Pass]:
         if not jobs:
             return
-        if len(jobs) == 1 or (self.packed and size(jobs) <= self.limit and len(jobs) <= MAX_JOBS):
+        if len(jobs) > 1 and (alone := [job for job in jobs if not self._packs(job)]):
+            for some in [job for job in jobs if self._packs(job)], *([job] for job in alone):
+                yield from self._fitted(some)
+            return
+        if len(jobs) == 1 or (size(jobs) <= self.limit and len(jobs) <= MAX_JOBS):
             try:
-                hidden = self._hidden(jobs)
+                hidden, layers = self._states(jobs)
                 logits = self.model.head(hidden)
             except RuntimeError as error:
                 if not out_of_memory(error):
                     raise
             else:
-                yield jobs, hidden, logits
+                yield Pass(jobs, hidden, logits, layers)
                 return
             self._shrink(jobs)  # out here, where the error no longer holds on to the pass's tensors
         for half in _halves(jobs):
             yield from self._fitted(half)
+
+    def _packs(self, job: Job) -> bool:
+        return self.packed and job.changes != "model"
 
     def _shrink(self, jobs: Sequence[Job]) -> None:
         if len(jobs) == 1:
@@ -134,17 +153,17 @@ class Runner:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def _hidden(self, jobs: Sequence[Job]) -> Tensor:
+    def _states(self, jobs: Sequence[Job]) -> tuple[Tensor, Tensor | None]:
         unchecked = {job.variant: index for index, job in enumerate(jobs) if job.variant in self.unchecked}
-        if self.packed:
+        layers: Tensor | None
+        if self._packs(jobs[0]):
             result = packed_pass(self.model, jobs)
-            hidden = result.hidden
+            raise_faults(result.editors.values())
+            hidden, layers = result.hidden, result.layers
             for index in unchecked.values():  # the last of each variant
-                check_job(self.model, jobs[index], hidden[index], result.kept.get(index))
+                check_job(self.model, jobs[index], result, index)
         else:
-            plain = plain_pass(self.model, jobs[0])
-            hidden = plain.hidden[None]
-            if unchecked:
-                check_definition(self.model, jobs[0], plain)
+            plain = (check_plain if unchecked else plain_pass)(self.model, jobs[0])
+            hidden, layers = plain.hidden[None], None if plain.layers is None else plain.layers[None]
         self.unchecked -= unchecked.keys()
-        return hidden.to(self.model.head.weight.device)
+        return hidden.to(self.model.head.weight.device), layers

@@ -1,0 +1,111 @@
+"""Methods that edit the model from inside, written as a user would write them. See docs/inside.md."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from mirage_shared.errors import MirageError
+from stage1_extract.conditions.registry import Settings, built_in
+
+if TYPE_CHECKING:  # `decode` loads a plugin's conditions too, and has no torch
+    from torch import Tensor
+
+    from stage1_extract.engine.editing import At, Trace
+
+
+def _check_layers(settings: Settings) -> None:
+    given = [str(settings[key]) for key in ("first", "last") if settings[key] != "auto"]
+    if not all(layer.isdecimal() for layer in given) or given != sorted(given, key=int):
+        raise MirageError(
+            f"first and last are layers, counted from 0, and first is not after last. They cannot be "
+            f"{settings['first']} and {settings['last']}: give both."
+        )
+
+
+def _within(at: At, first: int, last: int) -> bool:
+    """A range may run past the last layer, but must not miss the model."""
+    if first > min(last, at.layers - 1):
+        raise MirageError(
+            f"Layers {first} to {last} would leave this model as it is: it has layers 0 to {at.layers - 1}. "
+            "Give the condition another first and last."
+        )
+    return first <= at.layer <= last
+
+
+@built_in(_check_layers, rows="text")
+def vaf(
+    scores: Tensor, at: At, first: int = 9, last: int = 14, gain: float = 1.15, damp: float = 0.95
+) -> Tensor:
+    """Scores of the image scaled up, and of the text before it down (VAF, Yin et al. 2025)."""
+    if not _within(at, first, last):
+        return scores
+    return scores * (1 + (gain - 1) * at.image + (damp - 1) * at.before)
+
+
+@built_in(_check_layers, rows="last")
+def pai(
+    scores: Tensor, at: At, alpha: float = 0.5, first: int = 2, last: int = 31, first_token: bool = True
+) -> Tensor:
+    """The last token's scores of the image, raised by a share of their size (PAI, Liu et al. 2024)."""
+    if not _within(at, first, last) or not (at.step or first_token):
+        return scores
+    return scores + alpha * scores.abs() * at.image
+
+
+def _check_memvr(settings: Settings) -> None:
+    _check_layers(settings)
+    for key in ("ratio", "threshold"):
+        if not 0 <= settings[key] <= 1:
+            raise MirageError(f"memvr's {key} is from 0 to 1, not {settings[key]:g}.")
+
+
+@built_in(_check_memvr)
+def memvr(
+    mlp: Tensor, at: At, ratio: float = 0.12, threshold: float = 0.75, first: str = "auto", last: str = "auto"
+) -> Tensor:
+    """The image, mixed into the MLP's output after the first uncertain layer (MemVR, Zou et al. 2024)."""
+    start = at.layers * 6 // 32 if first == "auto" else int(first)
+    stop = max(start, at.layers * 16 // 32 - 1) if last == "auto" else int(last)
+    if not _within(at, start + 1, stop + 1):
+        return mlp
+    top = at.logits.topk(10).values.log_softmax(-1)
+    uncertain = -(top.exp() * top).sum() / math.log(10) > threshold
+    done = at.memory["done"] if at.layer > start + 1 else uncertain & False
+    at.memory["done"] = done | uncertain
+    image = at.features
+    recalled = at.input @ image.T @ image  # type: ignore[operator]
+    recalled *= mlp.abs().mean() / recalled.abs().mean()
+    return mlp.lerp(recalled, ratio).where(uncertain & ~done, mlp)
+
+
+def _unit(vectors: Tensor) -> Tensor:
+    unit: Tensor = vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=1e-12)
+    return unit
+
+
+@built_in(keeps_layers=True)
+def vista(mlp: Tensor, at: At, clean: Trace, text_only: Trace, strength: float = 0.01) -> Tensor:
+    """Every MLP's output turned towards what the image adds to the prompt's end (VISTA, Li et al. 2025)."""
+    toward, unit = _unit(clean.outputs[at.layer] - text_only.outputs[at.layer]), _unit(mlp)
+    pull = strength * (1 + (-unit @ toward).clamp(min=0))
+    turned: Tensor = _unit(unit + pull[:, None] * toward) * mlp.norm(dim=-1, keepdim=True)
+    return turned
+
+
+def _check_avisc(settings: Settings) -> None:
+    if not 0 < settings["share"] <= 1:
+        raise MirageError(f"avisc's share is above 0 and at most 1, not {settings['share']:g}.")
+
+
+@built_in(_check_avisc)
+def avisc(hidden: Tensor, at: At, clean: Trace, share: float = 0.5, deviations: float = 1.0) -> Tensor:
+    """Only the image tokens that draw outlying attention, the others zeroed (AvisC, Woo et al. 2024)."""
+    if at.layer or at.step:
+        return hidden
+    attention, count = clean.attention.mean(1) * at.image, at.image.sum()
+    held, order = attention.sum(1).sort(descending=True, stable=True)
+    drawn = attention[order].where((held.cumsum(0) - held < share * held.sum())[:, None], 0).sum(0)
+    above = (drawn - drawn.sum() / count) * at.image
+    outlying = above >= deviations * (above.square().sum() / (count - 1)).sqrt()
+    return hidden.masked_fill((at.image & ~outlying)[:, None], 0)

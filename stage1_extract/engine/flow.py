@@ -1,0 +1,113 @@
+"""The states of a packed pass on their way through the layers, and what may act on them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stage1_extract.engine.attention import Plan
+from stage1_extract.engine.editing import early_logits
+from stage1_extract.engine.jobs import Job
+from stage1_extract.engine.tree import Nodes, Tree
+from stage1_extract.models.base import Model, View
+from stage1_extract.models.devices import send
+
+_VIEWS_AT_ONCE = 8
+
+
+def beside(nodes: Nodes, like: Tensor) -> Tensor:
+    return send(torch.from_numpy(nodes), like.device)
+
+
+class Flow:
+    """A state for each node of a prefix tree. Edits give jobs nodes of their own, so the tree changes."""
+
+    def __init__(self, model: Model, jobs: Sequence[Job]) -> None:
+        self.model, self.jobs, self.depth = model, jobs, 0
+        self.views = list(dict.fromkeys(job.view for job in jobs if job.view))
+        _encode(model, [view for view in self.views if view.features is None])
+        # An image token's key names its row of features, so two views never merge though their ids are equal.
+        features = [view.features for view in self.views if view.features is not None]
+        first_row = dict(zip(self.views, np.cumsum([0, *map(len, features)]), strict=False))
+        sequences = [job.tokens.ids.copy() for job in jobs]
+        for job, keys in zip(jobs, sequences, strict=True):
+            if job.view:
+                keys[job.tokens.image] = -1 - first_row[job.view] - np.arange(len(job.tokens.image))
+        tree = Tree(sequences)
+        keys = tree.by_node(sequences)
+        hidden = model.network.get_input_embeddings()(model.load(torch.from_numpy(keys.clip(min=0))))
+        if features:
+            nodes = np.flatnonzero(keys < 0)
+            hidden[beside(nodes, hidden)] = torch.cat(features)[beside(-1 - keys[nodes], hidden)]
+        self.hidden: Tensor = hidden  # [node, width]
+        self.positions = beside(tree.by_node([model.positions(job.tokens, job.view) for job in jobs]), hidden)
+        self.feature_rows = beside(-keys.clip(max=0), hidden)  # counted from 1, and 0 for text
+        self._early: dict[tuple[int, ...], Tensor] = {}
+        self._lay_out(tree)
+
+    def _lay_out(self, tree: Tree) -> None:
+        self.tree, self.plan, self.leaves = tree, Plan(tree), beside(tree.leaves, self.hidden)
+        self.rotary = self.model.decoder.rotary_emb(self.hidden[None], self.positions.unsqueeze(-2))
+
+    def regroup(self, tree: Tree, sources: Tensor) -> None:
+        """Go on in another tree, each of whose nodes continues one of the present nodes."""
+        self.hidden = self.hidden[sources.to(self.hidden.device)]
+        self.positions = self.positions.to(self.hidden.device)[..., sources.to(self.hidden.device)]
+        self.feature_rows = self.feature_rows[sources.to(self.feature_rows.device)]
+        self._lay_out(tree)
+
+    def fork(self, starts: dict[int, int]) -> None:
+        """Give each of these jobs its own copy of its nodes, from a position on."""
+        sequences = list(self.tree.paths)
+        for index, start in starts.items():
+            sequences[index] = sequences[index].copy()
+            sequences[index][start] = -1 - index
+        tree = Tree(sequences)
+        self.regroup(tree, beside(tree.by_node(self.tree.paths), self.hidden))
+
+    def answers(self) -> Tensor:
+        """[job, width]"""
+        return self.hidden[self.leaves.to(self.hidden.device)]
+
+    def early_logits(self, index: int, among: tuple[int, ...]) -> Tensor:
+        """One job's, worked out with those of its fellows: reading the head is most of the cost."""
+        if among not in self._early:
+            states = self.answers()[beside(np.array(among), self.hidden)]
+            self._early[among] = early_logits(self.model, states)
+        return self._early[among][among.index(index)]
+
+    def leave_layer(self, hidden: Tensor) -> None:
+        """Take a layer's output, with what the model adds to its image tokens there."""
+        if self.views and self.depth < len(self.views[0].additions):
+            added = [view.additions[self.depth].to(hidden) for view in self.views]
+            table = torch.cat([hidden.new_zeros(1, hidden.shape[1]), *added])
+            hidden = hidden + table[self.feature_rows.to(hidden.device)]
+        self.hidden, self.depth, self._early = hidden, self.depth + 1, {}
+
+
+def _encode(model: Model, views: Sequence[View]) -> None:
+    for start in range(0, len(views), _VIEWS_AT_ONCE):
+        batch = views[start : start + _VIEWS_AT_ONCE]
+        for view, features in zip(batch, model.encode(batch), strict=True):
+            view.features = features.to(model.device)
+
+
+class Forked(Exception):
+    """Ends a layer early: the tree has changed, so the layer must begin again."""
+
+
+class Part:
+    """Something that takes part in a packed pass, such as all its edits of one kind."""
+
+    def entering(self, flow: Flow) -> None:
+        """Before a layer."""
+
+    def attending(
+        self, flow: Flow, query: Tensor, key: Tensor, value: Tensor, scaling: float
+    ) -> Sequence[tuple[Tensor, Tensor]]:
+        """From states as [node, head, size]: nodes whose attention it does itself, and their results."""
+        return ()
+
+    def leaving_mlp(self, flow: Flow, input: Tensor, output: Tensor) -> Tensor:
+        return output
