@@ -12,7 +12,7 @@ import numpy as np
 
 from mirage_shared import recipes
 from mirage_shared.errors import MirageError, unknown
-from mirage_shared.naming import Entry, Spec, Value, digest
+from mirage_shared.naming import Entry, Spec, Value, digest, swept
 from mirage_shared.plugins import failure
 from mirage_shared.presets import Preset
 from stage1_extract.conditions.fingerprint import fingerprint
@@ -218,7 +218,8 @@ def parse_variant(text: str, preset: Preset | None = None) -> Variant:
 
 def parse_variants(texts: Sequence[str], preset: Preset | None = None) -> list[Variant]:
     """Each variant once, `clean` first. No texts means the paper's conditions."""
-    variants = [parse_variant(text, preset) for text in ("clean", *(texts or DEFAULT_CONDITIONS))]
+    typed = ("clean", *(texts or DEFAULT_CONDITIONS))
+    variants = [parse_variant(each, preset) for text in typed for each in swept(text)]
     return list({variant.entry: variant for variant in variants}.values())
 
 
