@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from mirage_shared.arrays import Mask
+from mirage_shared.decoders.choice import Wish, wishes
+from mirage_shared.decoders.settings import check_settings_apply, sweeps
 from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
 from mirage_shared.questions.rows import Data
@@ -13,8 +15,7 @@ from stage2_decode.loading.lookup import NotCached, choose_data, choose_setups
 from stage2_decode.loading.questions import Questions
 from stage2_decode.loading.setups import CachedSetup, read_setups
 from stage2_decode.plan.request import Request
-from stage2_decode.plan.runs import Run, Wish, condition_label, wishes
-from stage2_decode.plan.settings import check_settings_apply, sweeps
+from stage2_decode.plan.runs import Run, condition_label
 from stage2_decode.scoring.comparison import Comparison
 from stage2_decode.scoring.held_out import check_there_is_a_choice, select
 

@@ -7,6 +7,7 @@ from functools import cache as remembered
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from mirage_shared.decoders.choice import Names, split_lists, texts
 from mirage_shared.errors import MirageError, log
 from stage2_decode.auditing.bootstrap import holm
 from stage2_decode.captioning.audit import ENOUGH_IMAGES, split
@@ -17,7 +18,7 @@ from stage2_decode.captioning.rules import find_rule
 from stage2_decode.captioning.runs import Run
 from stage2_decode.captioning.truth import load_truth
 from stage2_decode.display.records import frame
-from stage2_decode.plan.request import Names, user_path
+from stage2_decode.plan.request import user_path
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,10 +56,6 @@ def captions(
     return frame([result.record() for result in judge(contests, truth, rule, answers)])
 
 
-def _texts(given: Names) -> list[str]:
-    return [str(given)] if isinstance(given, str | Path) else [str(each) for each in given or ()]
-
-
 def find_contests(
     files: Names = None,
     baseline: str | Path | None = None,
@@ -69,16 +66,15 @@ def find_contests(
     allow_partial: bool = False,
 ) -> list[Contest]:
     """The files and, if there are none or any option of the cache is given, the cached runs."""
-    paths = [user_path(file) for file in _texts(files)]
-    read = read_runs([*paths, *map(user_path, _texts(baseline))])
+    paths = [user_path(file) for file in texts(files)]
+    read = read_runs([*paths, *map(user_path, texts(baseline))])
     against = read[user_path(baseline)] if baseline else None
     contests = []
     if not paths or cache or model or data or decoder:
         from stage2_decode.captioning.cached import CachedRuns  # pyarrow is slow to import
 
-        cached = CachedRuns(user_path(cache or "cache"), _texts(model), _texts(data))
-        names = [name.strip() for text in _texts(decoder) for name in text.split(",")]
-        for run in cached.choose(names, allow_partial):
+        cached = CachedRuns(user_path(cache or "cache"), texts(model), texts(data))
+        for run in cached.choose(split_lists(texts(decoder)), allow_partial):
             plain = None if against else cached.baseline(run)
             first, second = (cached.greedy(plain), cached.greedy(run)) if plain else (None, None)
             contests.append(Contest(run, against or plain, (first, second) if first and second else None))
@@ -99,7 +95,7 @@ def judge(
             )
         write_captions(contests[0].candidate, user_path(answers))
     runs = list(dict.fromkeys(run for contest in contests for run in contest.runs))
-    known = load_truth([user_path(path) for path in _texts(truth)], runs, chosen)
+    known = load_truth([user_path(path) for path in texts(truth)], runs, chosen)
 
     @remembered
     def marked(run: Run) -> list[Marked]:

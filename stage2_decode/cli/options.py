@@ -8,23 +8,12 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from mirage_shared.errors import MirageError
+from mirage_shared.decoders.flags import setting_options, settings_among
 from mirage_shared.presets import PRESETS
 from stage2_decode.display.records import FORMATS
 from stage2_decode.plan.request import SELECTABLE, Request
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-_SETTINGS = {
-    "alpha": "The weight of the contrast.",
-    "beta": "The constraint: keep tokens at least this share as likely as the best. 0 keeps all.",
-    "tau": "How close yes and no must be for olm to say yes.",
-    "lambda": "Use icd's formula as written, z - lambda z'.",
-    "bias": "What the bias decoder adds to the yes logits.",
-    "temperature": "For sampling.  [default: 1]",
-    "top_k": "For sampling.  [default: 0, no limit]",
-    "top_p": "For sampling.  [default: 1]",
-}
 
 cache_option = click.option(
     "--cache", type=click.Path(path_type=Path), default="cache", show_default=True, help="The cache's folder."
@@ -46,11 +35,7 @@ format_option = click.option("--format", type=click.Choice(FORMATS), default="ta
 _REQUEST = [
     click.option("--decoder", multiple=True, metavar="NAMES", help="[default: all that the cache can serve]"),
     click.option("--strategy", multiple=True, metavar="greedy|sample", help="Or both.  [default: greedy]"),
-    *(
-        click.option(f"--{name.replace('_', '-')}", name, multiple=True, metavar="VALUES", help=text)
-        for name, text in _SETTINGS.items()
-    ),
-    click.option("--set", multiple=True, metavar="NAME=VALUES", help="Any other setting of a decoder."),
+    *setting_options,
     click.option("--seeds", type=int, metavar="N", help="Also sample N real draws, and give their spread."),
     click.option(
         "--select",
@@ -77,16 +62,7 @@ def request_options(command: Command) -> Command:
 
 def request_from(options: Mapping[str, Any]) -> Request:
     """The request that the values of `request_options`, or of some of them, make."""
-    rest = {name: value for name, value in options.items() if name not in (*_SETTINGS, "set")}
-    settings = {name: ",".join(options[name]) for name in _SETTINGS if options.get(name)}
-    for pair in options.get("set", ()):
-        name, equals, value = (part.strip() for part in pair.partition("="))
-        name = name.replace("-", "_").rstrip("_")
-        if not (name and equals):
-            raise MirageError(f"Write --set NAME=VALUE, not --set {pair}.")
-        if name in settings:
-            raise MirageError(f"{name} is given twice. To sweep it, give one list, as in 0.5,1.")
-        settings[name] = value
+    settings, rest = settings_among(options)
     return replace(Request.of(**rest), settings=settings)
 
 

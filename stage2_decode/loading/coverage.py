@@ -7,6 +7,7 @@ import numpy as np
 
 from mirage_shared import naming, recipes
 from mirage_shared.arrays import Mask
+from mirage_shared.decoders.choice import Wish
 from mirage_shared.decoders.registry import Decoder
 from mirage_shared.errors import MirageError, log, unknown
 from mirage_shared.naming import Entry, Spec
@@ -14,7 +15,6 @@ from stage2_decode.loading.data import CachedData
 from stage2_decode.loading.lookup import NotCached
 from stage2_decode.loading.setups import CachedSetup
 from stage2_decode.plan.request import Request
-from stage2_decode.plan.runs import Wish
 
 
 class Reading(NamedTuple):

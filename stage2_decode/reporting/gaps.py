@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mirage_shared import recipes
+from mirage_shared.decoders.choice import wishes
 from mirage_shared.decoders.registry import all_decoders
 from mirage_shared.naming import Entry
 from mirage_shared.presets import PRESETS
 from mirage_shared.questions.built_in import GROUPS, NAMES, POPE_SETS
 from stage2_decode.loading.setups import cache_option
-from stage2_decode.plan.runs import wishes
 from stage2_decode.reporting.provenance import flags
 from stage2_decode.reporting.published import paper_model, paper_splits
 from stage2_decode.reporting.study import Study

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from mirage_shared.decoders.settings import Setting
 from mirage_shared.errors import MirageError
 from stage2_decode.plan.runs import Run
-from stage2_decode.plan.settings import Setting
 from stage2_decode.scoring import metrics
 from stage2_decode.scoring.benchmarks import benchmark
 from stage2_decode.scoring.comparison import Comparison

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from mirage_shared.decoders.settings import values
 from stage2_decode import MirageError, decode, score
-from stage2_decode.plan.settings import values
 from tests.caches import logits_for, questions_for, write_cache
 from tests.slow_decoding import random_logits
 

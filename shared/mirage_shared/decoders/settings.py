@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from mirage_shared.decoders.choice import Choice
 from mirage_shared.decoders.registry import Decoder, all_decoders, find_decoder
 from mirage_shared.decoders.sampling import Sampler
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Spec, Value, convert, steps
-from stage2_decode.plan.request import Request
 
 MAX_SETTINGS = 100_000  # in one decoder's sweep
 
@@ -30,39 +30,39 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}" if name in _FLAGS else f"--set {name}"
 
 
-def sweeps(request: Request) -> dict[Decoder, list[Setting]]:
+def sweeps(choice: Choice) -> dict[Decoder, list[Setting]]:
     """Each chosen decoder's settings. Those after its name, as in vcd:alpha=2, override the options."""
     chosen = []
-    for typed in request.decoders:
+    for typed in choice.decoders:
         spec = Spec.parse(typed) if isinstance(typed, str) else Spec("")
         if ":" in spec.name or spec.id:
             raise MirageError(f"Write a decoder's settings as in vcd:alpha=1:beta=0.2, not {typed}.")
         own = {name.rstrip("_"): value for name, value in spec.given.items()}
         chosen.append((decoder := find_decoder(spec.name or typed), own))
-        check_settings_apply(replace(request, settings=own), [decoder])
+        check_settings_apply(replace(choice, settings=own), [decoder])
     found: dict[Decoder, list[Setting]] = {}
     for decoder, own in chosen or [(decoder, {}) for decoder in all_decoders()]:
-        settings = sweep(replace(request, settings={**request.settings, **own}), decoder)
+        settings = sweep(replace(choice, settings={**choice.settings, **own}), decoder)
         found[decoder] = list(dict.fromkeys([*found.get(decoder, ()), *settings]))
-    check_settings_apply(request, list(found))
-    for name in request.settings:
+    check_settings_apply(choice, list(found))
+    for name in choice.settings:
         takers = [own for decoder, own in chosen if name in (*decoder.defaults, *Sampler._fields)]
         if takers and all(name in own for own in takers):
             raise MirageError(f"{flag(name)} changes nothing: each decoder has its own {name}. Keep one.")
     return found
 
 
-def check_settings_apply(request: Request, decoders: Sequence[Decoder]) -> None:
+def check_settings_apply(choice: Choice, decoders: Sequence[Decoder]) -> None:
     """Refuse an option that would change nothing."""
-    for name in request.settings:
+    for name in choice.settings:
         if name in Sampler._fields:
-            if "sample" not in request.strategies:
+            if "sample" not in choice.strategies:
                 raise MirageError(
                     f"{flag(name)} applies only to sampling. Add --strategy sample, or leave it out."
                 )
-        elif not any(name in _defaults(request, decoder) for decoder in decoders):
+        elif not any(name in _defaults(choice, decoder) for decoder in decoders):
             takes = "; ".join(f"{d.name} takes {', '.join(d.defaults) or 'none'}" for d in decoders)
-            if name == "alpha" and "lambda" in request.settings:
+            if name == "alpha" and "lambda" in choice.settings:
                 takes += "; and --lambda replaces icd's alpha"
             raise MirageError(
                 f"{flag(name)} applies to none of the chosen decoders ({takes}). "
@@ -70,15 +70,15 @@ def check_settings_apply(request: Request, decoders: Sequence[Decoder]) -> None:
             )
 
 
-def _defaults(request: Request, decoder: Decoder) -> dict[str, Value | None]:
+def _defaults(choice: Choice, decoder: Decoder) -> dict[str, Value | None]:
     defaults = decoder.defaults
-    if decoder.name == "icd" and "lambda" in request.settings:
+    if decoder.name == "icd" and "lambda" in choice.settings:
         del defaults["alpha"]
     return defaults
 
 
-def _from_preset(request: Request, strategy: str) -> dict[str, Value]:
-    if (preset := request.preset) is None:
+def _from_preset(choice: Choice, strategy: str) -> dict[str, Value]:
+    if (preset := choice.preset) is None:
         return {}
     return {
         "alpha": preset.alpha,
@@ -88,11 +88,11 @@ def _from_preset(request: Request, strategy: str) -> dict[str, Value]:
     }
 
 
-def sweep(request: Request, decoder: Decoder) -> Iterator[Setting]:
-    """Every setting of this decoder that the request asks for."""
-    for strategy in request.strategies:
-        defaults = _defaults(request, decoder) | (Sampler()._asdict() if strategy == "sample" else {})
-        given = defaults | _from_preset(request, strategy) | dict(request.settings)
+def sweep(choice: Choice, decoder: Decoder) -> Iterator[Setting]:
+    """Every setting of this decoder that the choice asks for."""
+    for strategy in choice.strategies:
+        defaults = _defaults(choice, decoder) | (Sampler()._asdict() if strategy == "sample" else {})
+        given = defaults | _from_preset(choice, strategy) | dict(choice.settings)
         axes = {name: _checked(decoder, name, given[name]) for name in defaults if given[name] is not None}
         if (size := math.prod(map(len, axes.values()))) > MAX_SETTINGS:
             raise MirageError(
