@@ -7,12 +7,13 @@ from typing import Any
 import click
 
 from mirage_shared.errors import MirageError, unknown
+from mirage_shared.stopping import Program
 from stage2_decode.cli.options import format_option, given, request_from, request_options
 
 _SUBCOMMANDS = ("audit", "captions", "info", "report", "score")
 
 
-class _Subcommands(click.Group):
+class _Subcommands(Program):
     """Each is `command` in the module of its name, which is imported only when it is used."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirage_shared.errors import MirageError
+from mirage_shared.writing import write_files
 from stage2_decode.scoring import metrics
 from stage2_decode.scoring.comparison import Comparison
 from stage2_decode.scoring.draws import draw, uniforms
@@ -67,8 +68,5 @@ def write_answers(comparisons: Sequence[Comparison], path: Path) -> None:
             strict=True,
         )
     ]
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(json.dumps(line) + "\n" for line in lines), "utf-8")
-    except OSError as error:
-        raise MirageError(f"Cannot write {path}: {error.strerror}. Give --answers another file.") from None
+    content = "".join(json.dumps(line) + "\n" for line in lines).encode()
+    write_files({path: content}, "Make room, or give --answers another file.")
