@@ -142,9 +142,10 @@ def condition(function: Any = None, *, rows: str | None = None, version: Value |
             else f"The condition {name} must return the changed {changes}, and not yield."
         )
     built_in(rows=rows or "all")(function)
+    defaults = CONDITIONS[name].defaults
 
     def recipe() -> str:  # taken later, when the functions below this one exist
-        code = fingerprint(function) if version is None else digest(["version", str(version)])
+        code = fingerprint(function) if version is None else digest(["version", str(version), defaults])
         return digest([code, changes, rows or "all"]) if changes in EDITS else code
 
     recipes.USERS[name] = recipe
