@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
 from mirage_shared.arrays import Floats, Indices, Mask
-from mirage_shared.decoders.view import UNSEEN, View
+from mirage_shared.decoders.sources import UNSEEN
+from mirage_shared.decoders.view import View
 from stage2_decode.exact.sampling import Unseen
 from stage2_decode.loading.rebuild import Head, rebuild
 from stage2_decode.loading.stored import Stored
@@ -35,7 +36,7 @@ def _block(
     conditions: Sequence[Stored], questions: Indices, tokens: Indices, log_p: Sequence[Floats]
 ) -> Block:
     views = [
-        View(values, tokens, stored.vocabulary, partial(stored.answer_p, questions))
+        View(values, tokens, stored, questions, conditions[0])
         for stored, values in zip(conditions, log_p, strict=True)
     ]
     return Block(questions, views, ~np.any([np.isnan(values).any(axis=0) for values in log_p], axis=0))
@@ -112,7 +113,7 @@ def whole_blocks(conditions: Sequence[Stored], questions: Indices, head: Head) -
     size = conditions[0].vocabulary.size
     questions = questions[np.argsort(conditions[0].part[questions], kind="stable")]  # few files at a time
     rows = [rebuild(head, stored, questions, max(1, _REBUILT // size)) for stored in conditions]
-    step, tokens = max(2, _SCORED // size), np.arange(size)[:, None]
+    step, tokens = max(2, _SCORED // size), conditions[0].vocabulary.all
     for start in range(0, len(questions), step):
         log_p = [np.stack(list(islice(of_condition, step))).T for of_condition in rows]
         yield _block(conditions, questions[start : start + step], tokens, log_p)

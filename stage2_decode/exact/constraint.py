@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mirage_shared.arrays import Floats, Indices
+from mirage_shared.decoders.sampling import log_beta
 from stage2_decode.loading.stored import Stored
 
 
@@ -19,11 +20,6 @@ class Cells:
     questions: Indices
     first: Indices
     last: Indices
-
-
-def log_beta(beta: float | Floats) -> Floats:
-    with np.errstate(divide="ignore"):
-        return np.log(np.asarray(beta, np.float64))
 
 
 def cut(clean: Stored, betas: Floats) -> tuple[dict[int, Cells], Indices]:

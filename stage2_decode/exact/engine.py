@@ -15,15 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from mirage_shared.arrays import Floats, Indices, Mask
-from mirage_shared.decoders.calling import call, call_whole
+from mirage_shared.decoders.calling import call, call_on_all, check_alone, unusable
 from mirage_shared.decoders.registry import Decoder
+from mirage_shared.decoders.sampling import log_beta
+from mirage_shared.decoders.sources import on_grid
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Value
 from stage2_decode.exact.blocks import Block, OpenBlock, answer_block, open_blocks, top_block
-from stage2_decode.exact.constraint import Cells, cut, log_beta
-from stage2_decode.exact.rebuilding import check_alone, rebuilt_blocks
+from stage2_decode.exact.constraint import Cells, cut
+from stage2_decode.exact.rebuilding import rebuilt_blocks
 from stage2_decode.exact.sampling import Choice, Unseen, choose
-from stage2_decode.loading.stored import GRID, Stored
+from stage2_decode.loading.stored import Stored
 from stage2_decode.plan.runs import Job
 
 _FEW = 4  # likeliest tokens that are tried before all the stored ones
@@ -73,12 +75,12 @@ class Engine:
         if call(self.decoder, settings, self._probe.views) is None:
             blocks = rebuilt_blocks(self.decoder, self.conditions, np.arange(len(margin)), self.head, True)
         for block in blocks:
-            scores, view = self._scores(block, settings), block.views[0]
+            scores, view = call_on_all(self.decoder, settings, block.views, False), block.views[0]
             yes, no = (scores[mask[:, 0]].max(axis=0, initial=-np.inf) for mask in (view.yes, view.no))
             self._check(block, np.maximum(yes, no) < np.inf, settings)
             with np.errstate(invalid="ignore"):
                 margin[block.questions] = np.where(yes == no, 0, yes - no)
-        return np.round(margin / GRID) * GRID  # rounding must not break a tie between two questions
+        return on_grid(margin)  # rounding must not break a tie between two questions
 
     @cached_property
     def _probe(self) -> OpenBlock:
@@ -87,13 +89,16 @@ class Engine:
 
     def _check_repeats(self, settings: Mapping[str, Value]) -> None:
         """A number drawn in the function would differ between blocks, and between an audit's terms."""
-        views = top_block(self.conditions, np.arange(1), self.conditions[0].depth).views
+        clean = self.conditions[0]
+        views = top_block(self.conditions, np.arange(min(len(clean), 8)), clean.depth).views
         first, second = (call(self.decoder, settings, views) for _ in range(2))
         if first and second and not np.array_equal(first[0], second[0], equal_nan=True):
             raise MirageError(
                 f"The decoder {self.decoder.name} gives other scores each time. It must not be random: "
                 "put randomness in a condition, or use --strategy sample."
             )
+        if first and (alone := call(self.decoder, settings, [view.first_question() for view in views])):
+            check_alone(self.decoder, alone.values, first.values)
 
     def _has_slope(self, job: Job) -> bool:
         result = call(self.decoder, job.settings, self._probe.views)
@@ -146,16 +151,9 @@ class Engine:
 
     def _scored(self, block: Block, settings: Mapping[str, Value]) -> tuple[Floats, float] | None:
         if not isinstance(block, OpenBlock):
-            return self._scores(block, settings), math.nan
+            return call_on_all(self.decoder, settings, block.views), math.nan
         result = call(self.decoder, settings, block.views)
-        return None if result is None or math.isnan(result[1]) else result
-
-    def _scores(self, block: Block, settings: Mapping[str, Value]) -> Floats:
-        if result := call(self.decoder, settings, block.views):
-            return result[0]
-        scores = call_whole(self.decoder, settings, block.views)
-        check_alone(self.decoder, settings, block, scores)
-        return scores
+        return None if result is None or math.isnan(result.slope) else result[:2]
 
     def _choose_among(
         self, block: Block, scores: Floats, slope: float, job: Job, beta: float, wanted: Mask
@@ -175,9 +173,4 @@ class Engine:
 
     def _check(self, block: Block, usable: Mask, settings: Mapping[str, Value]) -> None:
         if not usable.all():
-            given = "".join(f" {name}={value}" for name, value in settings.items())
-            raise MirageError(
-                f"The decoder {self.decoder.name}{given} gives no usable scores for "
-                f"{self.describe(block.questions[~usable][0])}. A score must be a number, or minus infinity "
-                "to remove a token, and some token that the constraint keeps must be left."
-            )
+            raise unusable(self.decoder, settings, self.describe(block.questions[~usable][0]))

@@ -1,18 +1,14 @@
 """Falling back on the whole vocabulary: saying so, or saying why the cache cannot."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mirage_shared.arrays import Floats, Indices
-from mirage_shared.decoders.calling import call_whole
+from mirage_shared.arrays import Indices
 from mirage_shared.decoders.registry import Decoder
-from mirage_shared.decoders.view import View
 from mirage_shared.errors import MirageError, log
-from mirage_shared.naming import Value
 from stage2_decode.exact.blocks import Block, whole_blocks
 from stage2_decode.loading.rebuild import Head, missing_files
 from stage2_decode.loading.stored import Stored
@@ -71,18 +67,3 @@ def _what_is_served(decoder: Decoder, conditions: Sequence[Stored]) -> str:
     unit = 10.0 ** (math.floor(math.log10(edge)) - 1)
     smallest = float(f"{(math.floor(edge / unit + 1e-9) + 1) * unit:.2g}")  # just above it, in two digits
     return f" The smallest beta that it can serve is {smallest:g}." if smallest <= 1 else ""
-
-
-def check_alone(decoder: Decoder, settings: Mapping[str, Value], block: Block, scores: Floats) -> None:
-    """Refuse a function whose scores depend on which other questions it is shown with."""
-    if len(block.questions) > 1:
-        alone = call_whole(decoder, settings, [_first_question(view) for view in block.views])
-        if not np.allclose(alone[:, 0], scores[:, 0], atol=1e-6, equal_nan=True):
-            raise MirageError(
-                f"The decoder {decoder.name} scores a question differently when it is alone. It must not be "
-                "random, nor mix questions: reduce with axis=1 and keepdims=True."
-            )
-
-
-def _first_question(view: View) -> View:
-    return replace(view, log_p=view.log_p[:, :1], answer_p=lambda tokens: view.answer_p(tokens)[:1])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mirage_shared.arrays import Floats, Mask
-from mirage_shared.decoders.sampling import Sampler
+from mirage_shared.decoders.sampling import Sampler, in_top_k, in_top_p
 
 TOLERANCE = 1e-6  # the most that tokens out of view may change a probability
 
@@ -72,8 +72,8 @@ def _top_k(
     scores: Floats, weights: Floats, k: int, ceiling: Floats, low: Floats, high: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The weights and the bounds on the rest that top-k leaves. Tokens tied with the k-th stay."""
-    kth = np.partition(scores, -k, axis=0)[-k] if k <= len(scores) else np.full_like(ceiling, -np.inf)
-    weights = weights * (scores >= kth)
+    kept, kth = in_top_k(scores, k)
+    weights = weights * kept
     # Unless the k-th beats every unseen token, the tokens that do not beat them may or may not stay.
     doubtful = scores <= ceiling
     high = np.where(kth > ceiling, 0, high + (weights * doubtful).sum(axis=0))
@@ -84,11 +84,6 @@ def _top_p(
     scores: Floats, weights: Floats, p: float, ceiling: Floats, low: Floats, high: Floats
 ) -> tuple[Mask, Mask]:
     """The tokens that top-p keeps, and the questions for which they are certainly all that it keeps."""
-    order = np.argsort(scores, axis=0, kind="stable")
-    rising = np.take_along_axis(weights, order, axis=0).cumsum(axis=0)
-    least, most = ((rest + rising) / (rest + rising[-1]) > 1 - p for rest in (low, high))
-    least[-1] = most[-1] = True
-    kept = np.empty_like(least)
-    np.put_along_axis(kept, order, least, axis=0)
-    unseen_go = (high / (high + rising[-1]) <= 1 - p) & ~(kept & (scores <= ceiling)).any(axis=0)
-    return kept, unseen_go & (least == most).all(axis=0)
+    kept, most = in_top_p(scores, weights, p, low, high)
+    unseen_go = (high / (high + weights.sum(axis=0)) <= 1 - p) & ~(kept & (scores <= ceiling)).any(axis=0)
+    return kept, unseen_go & (kept == most).all(axis=0)

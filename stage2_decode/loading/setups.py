@@ -10,11 +10,11 @@ import numpy as np
 from mirage_shared import naming, recipes
 from mirage_shared.arrays import Indices
 from mirage_shared.cache.store import Cache, SetupStore
-from mirage_shared.decoders.view import Vocabulary
+from mirage_shared.decoders.sources import Vocabulary
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Entry
 from stage2_decode.loading.data import CachedData
-from stage2_decode.loading.stored import Pair, Places, read_vocabulary
+from stage2_decode.loading.stored import Pair, Places
 
 
 class CachedSetup:
@@ -29,7 +29,7 @@ class CachedSetup:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return read_vocabulary(self.store)
+        return Vocabulary.of(self.store.tokens(["answer", "canonical"]))
 
     def look_at(self, data: Sequence[CachedData]) -> None:
         """Number the distinct (image, question) pairs of these data. Splits share many."""

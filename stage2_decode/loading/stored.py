@@ -9,24 +9,10 @@ import numpy as np
 from mirage_shared.arrays import Floats, Indices, Mask
 from mirage_shared.cache.files import damaged, read_parquet
 from mirage_shared.cache.schema import LOGITS, TOP
-from mirage_shared.cache.store import SetupStore, VariantStore
-from mirage_shared.decoders.view import Vocabulary
+from mirage_shared.cache.store import VariantStore
+from mirage_shared.decoders.sources import Ranked, Vocabulary, on_grid
 
 Pair = tuple[str, str]
-
-# Log-probabilities are float32 logits less a normaliser on this grid. In float64 that subtraction is exact,
-# so tied tokens stay tied, and so do tied margins.
-GRID = 2.0**-32
-
-
-def read_vocabulary(setup: SetupStore) -> Vocabulary:
-    table = setup.tokens(["answer", "canonical"])
-    yes, no, canonical = np.zeros((3, len(table) + 1), bool)
-    for token, answer in enumerate(table["answer"].to_pylist()):
-        if answer:
-            (yes if answer == "yes" else no)[token] = True
-            canonical[token] = table["canonical"][token].as_py()
-    return Vocabulary(yes, no, canonical)
 
 
 class Places:
@@ -47,7 +33,7 @@ class Places:
             self.paths.append(path)
 
 
-class Stored:
+class Stored(Ranked):
     """The stored tokens of some pairs, which are the "questions" of every array here."""
 
     def __init__(self, places: Places, pairs: Indices, vocabulary: Vocabulary) -> None:
@@ -68,7 +54,7 @@ class Stored:
             logits.append(table["logits"].combine_chunks().values.to_numpy())
             filled += len(ids[-1])
         self._ids, self._logits = np.concatenate(ids), np.concatenate(logits)
-        self.normaliser = np.round(logsumexp / GRID) * GRID
+        self.normaliser = on_grid(logsumexp)
         self.total = np.exp(logsumexp - self.normaliser)  # of exp(log_p) over the whole vocabulary
 
     def __len__(self) -> int:
@@ -87,8 +73,10 @@ class Stored:
         """The ids and log-probabilities of every token stored for one question."""
         return self.ranked(np.array([question]), np.arange(self._end[question] - self._start[question]))
 
+    def statistic(self, name: str, questions: Indices) -> Floats:
+        raise NotImplementedError
+
     def find(self, questions: Indices, tokens: Indices) -> Floats:
-        """The log-probabilities of `tokens` [token, question]; nan for those that are not stored."""
         found = np.full(tokens.size, np.nan)
         cells, wanted = np.arange(tokens.size), tokens.ravel()
         at, end = (np.tile(edge[questions], len(tokens)) for edge in (self._start, self._end))
@@ -114,6 +102,5 @@ class Stored:
         return log_p - self.normaliser
 
     def answer_p(self, questions: Indices, tokens: Mask) -> Floats:
-        """The total probability of the spellings in a mask by token id."""
         total: Floats = np.exp(self.answers[np.ix_(tokens[self.vocabulary.answers], questions)]).sum(axis=0)
         return total

@@ -52,7 +52,7 @@ def pba(prompted: Logits) -> Logits:
     return prompted
 
 
-@decoder(beta=None)
+@decoder(beta=None, first_token_only=True)
 def olm(clean: Logits, tau: float = 0.5, single_tokens: bool = False) -> Logits:
     """Output layer modification (Yin et al. 2025): yes whenever yes and no are close."""
     read = clean.canonical if single_tokens else clean
@@ -60,7 +60,7 @@ def olm(clean: Logits, tau: float = 0.5, single_tokens: bool = False) -> Logits:
     return cast(Logits, np.where(close & ~read.yes, -np.inf, clean))
 
 
-@decoder(beta=None)
+@decoder(beta=None, first_token_only=True)
 def bias(clean: Logits, bias: float = 1.0) -> Logits:
     """A constant added to the yes logits: a pure shift."""
     return clean + bias * clean.yes
@@ -72,7 +72,7 @@ def vdd(clean: Logits, blind: Logits, alpha: float = 1.0) -> Logits:
     return (1 + alpha) * clean - alpha * blind
 
 
-@decoder(contrast="text-only", beta=None)
+@decoder(contrast="text-only", beta=None, first_token_only=True)
 def debias(clean: Logits, blind: Logits) -> Logits:
     """Post-hoc debiasing (Zhang et al. 2024): p / (p' + 1e-4), both renormalised over yes and no."""
     total, blind_total = clean.p_yes + clean.p_no, blind.p_yes + blind.p_no
@@ -81,7 +81,7 @@ def debias(clean: Logits, blind: Logits) -> Logits:
     return cast(Logits, np.where(clean.canonical.yes, yes, np.where(clean.canonical.no, no, -np.inf)))
 
 
-@decoder(contrast="text-only", beta=0.1)
+@decoder(contrast="text-only", beta=0.1, step="t")
 def m3id(clean: Logits, blind: Logits, t: float = 1.0) -> Logits:
     """Multi-modal mutual-information decoding (Favero et al. 2024), at step t."""
     alpha = math.expm1(0.02 * t)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mirage_shared.arrays import Floats
-from mirage_shared.decoders.logits import Logits, ReadsAcrossTokens, WholeLogits
+from mirage_shared.decoders.logits import Logits, ReadsAcrossTokens, Shortlist, WholeLogits
 from mirage_shared.decoders.registry import Decoder
 from mirage_shared.decoders.view import View
 from mirage_shared.errors import MirageError
@@ -15,42 +15,87 @@ from mirage_shared.naming import Value
 from mirage_shared.plugins import failure
 
 
+class Scored(NamedTuple):
+    values: Floats  # [token, question]
+    slope: float  # see Logits
+    floor: Floats | None  # a Shortlist's, [question]
+
+
 def call(
-    decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View]
-) -> tuple[Floats, float] | None:
-    """The scores [token, question] and their slope (see Logits); None if it needs the whole vocabulary."""
+    decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View], shortlist: bool = True
+) -> Scored | None:
+    """None if it needs the whole vocabulary. Without `shortlist`, its own constraint is left out."""
     logits = [Logits(view.log_p, math.nan if i else 1, view) for i, view in enumerate(views)]
     try:
-        scores = _run(decoder, settings, logits)
+        scores, floor = _run(decoder, settings, logits)
     except ReadsAcrossTokens:
         return None
     if not isinstance(scores, Logits) or np.ndim(scores._values) != 2:
         if isinstance(scores, Logits | np.ndarray):
-            return None  # perhaps by token id: call_whole judges it
+            return None  # perhaps by token id: call_on_all judges it
         raise _not_scores(decoder, type(scores).__name__)
-    values, shape = np.asarray(scores._values, np.float64), views[0].log_p.shape
+    values, log_p = np.asarray(scores._values, np.float64), views[0].log_p
+    if floor is not None and shortlist:  # with no slope, only a token that is removed is bounded
+        return Scored(np.where(log_p >= floor, values, -np.inf), 0, floor)
     # Scores made from `yes` and `no` alone may be one column for all the questions.
-    return values if values.shape == shape else np.broadcast_to(values, shape), scores._slope
+    values = values if values.shape == log_p.shape else np.broadcast_to(values, log_p.shape)
+    return Scored(values, scores._slope, None)
 
 
-def call_whole(decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View]) -> Floats:
-    """The scores [token, question] of a decoder that reads across tokens, from views of all of them."""
+def call_on_all(
+    decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View], shortlist: bool = True
+) -> Floats:
+    """The scores [token, question] of any decoder, from views of every token."""
+    if scored := call(decoder, settings, views, shortlist):
+        return scored.values
+    scores = _call_whole(decoder, settings, views, shortlist)
+    if len(views[0].questions) > 1:
+        alone = _call_whole(decoder, settings, [view.first_question() for view in views], shortlist)
+        check_alone(decoder, alone, scores)
+    return scores
+
+
+def check_alone(decoder: Decoder, alone: Floats, scores: Floats) -> None:
+    """Refuse a function whose scores for the first question depend on the others that it is shown with."""
+    if not np.allclose(alone[:, 0], scores[:, 0], atol=1e-6, equal_nan=True):
+        raise MirageError(
+            f"The decoder {decoder.name} scores a question differently when it is alone. It must not be "
+            "random, nor mix questions: reduce with axis=1 and keepdims=True."
+        )
+
+
+def unusable(decoder: Decoder, settings: Mapping[str, Value], what: str) -> MirageError:
+    given = "".join(f" {name}={value}" for name, value in settings.items())
+    return MirageError(
+        f"The decoder {decoder.name}{given} gives no usable scores for {what}. A score must be a number, or "
+        "minus infinity to remove a token, and some token that the constraint keeps must be left."
+    )
+
+
+def _call_whole(
+    decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View], shortlist: bool
+) -> Floats:
     logits = [WholeLogits.of(view) for view in views]
-    scores = _run(decoder, settings, logits)
+    scores, floor = _run(decoder, settings, logits)
     if np.shape(scores) != logits[0].shape:
         raise _not_scores(decoder, f"the shape {np.shape(scores)} for logits of the shape {logits[0].shape}")
     if isinstance(scores, np.ma.MaskedArray):  # a masked array would otherwise give the values under its mask
         scores = np.where(scores.mask, -np.inf, scores.data)
-    return np.asarray(scores, np.float64).T
+    values = np.asarray(scores, np.float64).T
+    return np.where(views[0].log_p >= floor, values, -np.inf) if floor is not None and shortlist else values
 
 
-def _run(decoder: Decoder, settings: Mapping[str, Value], logits: Sequence[Any]) -> Any:
+def _run(decoder: Decoder, settings: Mapping[str, Value], logits: Sequence[Any]) -> tuple[Any, Floats | None]:
+    settings = decoder.at_depth(settings, max(each.depth for each in logits))
     keywords = {decoder.parameters[name].name: value for name, value in settings.items()}
     try:
         with np.errstate(all="ignore"):
-            return decoder.function(*logits, **keywords)
+            scores = decoder.function(*logits, **keywords)
+    except MirageError:
+        raise
     except Exception as error:
         raise failure(f"The decoder {decoder.name}", decoder.function.__code__.co_filename, error) from error
+    return (scores.scores, scores.floor[:, 0]) if isinstance(scores, Shortlist) else (scores, None)
 
 
 def _not_scores(decoder: Decoder, returned: str) -> MirageError:

@@ -6,12 +6,13 @@ tokens out of view, so `Logits` allows what acts on each token alone, and nothin
 """
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from mirage_shared.arrays import Floats
 from mirage_shared.decoders.view import View
 
 
@@ -58,6 +59,37 @@ class Logits(NDArrayOperatorsMixin):
     def canonical(self) -> "Logits":
         """The same logits, with only the single tokens "Yes" and "No" counted as yes and no."""
         return Logits(self._values, self._slope, _of_argument(self._view).canonical)
+
+    @property
+    def entropy(self) -> "Logits":
+        """Over the whole vocabulary, in nats, [question, 1]."""
+        return Logits(_of_argument(self._view).statistic("entropy"), 0)
+
+    @property
+    def js(self) -> "Logits":
+        """A read-out's Jensen-Shannon divergence from the final distribution, [question, 1]."""
+        return Logits(_of_argument(self._view).statistic("js"), 0)
+
+    @property
+    def reverse_js(self) -> "Logits":
+        """The same with each KL divergence the other way round, as DoLa's code has it, [question, 1]."""
+        return Logits(_of_argument(self._view).statistic("reverse_js"), 0)
+
+    @property
+    def depth(self) -> int:
+        """The number of layers that have read-outs."""
+        return _of_argument(self._view).source.layers
+
+    def readouts(self, layers: Iterable[int], norm: bool = False) -> "list[Logits]":
+        """The output head's reading of the state that enters each layer, with or without the final norm."""
+        views = _of_argument(self._view).readouts(list(layers), bool(norm))
+        return [Logits(view.log_p, math.nan, view) for view in views]
+
+    def top(self, count: int) -> Floats:
+        """The log-probabilities here of the first argument's likeliest tokens: an array [question, rank]."""
+        if np.isnan(log_p := _of_argument(self._view).top(count)).any():
+            raise ReadsAcrossTokens
+        return log_p
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> "Logits":
         (out,) = options.pop("out", [None])
@@ -114,6 +146,16 @@ class WholeLogits(np.ndarray[Any, np.dtype[np.float64]]):
     no = property(lambda self: _of_argument(self._view).no[:, 0].copy())
     p_yes = property(lambda self: _of_argument(self._view).p_yes[:, None].copy())
     p_no = property(lambda self: _of_argument(self._view).p_no[:, None].copy())
+    entropy = property(lambda self: _of_argument(self._view).statistic("entropy")[:, None].copy())
+    js = property(lambda self: _of_argument(self._view).statistic("js")[:, None].copy())
+    reverse_js = property(lambda self: _of_argument(self._view).statistic("reverse_js")[:, None].copy())
+    depth = property(lambda self: _of_argument(self._view).source.layers)
+
+    def readouts(self, layers: Iterable[int], norm: bool = False) -> "list[WholeLogits]":
+        return [self.of(view) for view in _of_argument(self._view).readouts(list(layers), bool(norm))]
+
+    def top(self, count: int) -> Floats:
+        return _of_argument(self._view).top(count)
 
     @property
     def canonical(self) -> "WholeLogits":
@@ -122,15 +164,24 @@ class WholeLogits(np.ndarray[Any, np.dtype[np.float64]]):
         return logits
 
 
+class Shortlist(NamedTuple):
+    """Scores with a constraint of their own, which a margin leaves out as it does beta's."""
+
+    scores: Logits
+    floor: Floats  # [question, 1]: tokens that the first condition puts below this are removed
+
+
 def _of_argument(view: View | None) -> View:
     if view is None:
-        raise TypeError("only a decoder's arguments have yes, no, p_yes, p_no and canonical")
+        raise TypeError("only a decoder's arguments have yes, no, p_yes, entropy and the like")
     return view
 
 
 def _operand(value: Any) -> Logits:
     if isinstance(value, Logits):
         return value
+    if type(value) is np.ndarray and value.shape[1:] == (1,):  # a number for each question
+        return Logits(value[:, 0], 0)
     if np.ndim(value):  # the user's own array is laid out by token id
         raise ReadsAcrossTokens
     return Logits(value, 0)

@@ -11,7 +11,8 @@ from mirage_shared.errors import MirageError, log, unknown
 from mirage_shared.naming import Value
 
 ENTRY_POINTS = "mirage_audit.decoders"
-_BUILT_IN = "mirage_shared.decoders.builtin"
+# The first module's names are reserved. A user's decoder takes the place of any other built-in one.
+_MODULES = tuple(f"mirage_shared.decoders.{name}" for name in ("builtin",))
 
 # A setting shares a result's record, and the options of `decode`, with these.
 _TAKEN = """
@@ -34,6 +35,24 @@ class Decoder:
     conditions: tuple[str, ...]  # one for each positional argument
     parameters: Mapping[str, inspect.Parameter]  # by setting: `lambda_` is the setting `lambda`
     beta: float | None  # None where the constraint does not apply
+    first_token_only: bool = False
+    step: str | None = None  # the setting that rises by one with each generated token
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.function.__module__ in _MODULES
+
+    def at_step(self, settings: Mapping[str, Value], step: int) -> dict[str, Value]:
+        """The settings in force after `step` generated tokens, with the defaults of those left out."""
+        found: dict[str, Any] = self.defaults | dict(settings)
+        if self.step:
+            found[self.step] += step
+        return {name: value for name, value in found.items() if value is not None}
+
+    def at_depth(self, settings: Mapping[str, Value], depth: int) -> Mapping[str, Value]:
+        """The settings with the `scaled` defaults for a model of so many layers."""
+        of_32 = _SCALED.get(self.function, {})
+        return {name: min((k * depth + 16) // 32, depth - 1) for name, k in of_32.items()} | dict(settings)
 
     @property
     def defaults(self) -> dict[str, Value | None]:
@@ -46,19 +65,38 @@ class Decoder:
         parameter = self.parameters[setting]
         if isinstance(parameter.default, bool | str):
             return type(parameter.default)
-        return int if parameter.annotation in (int, "int") else float
+        whole = parameter.annotation in (int, "int") or setting in _SCALED.get(self.function, ())
+        return int if whole else float
 
 
 _REGISTERED: dict[str, Decoder] = {}
+_SCALED: dict[Callable[..., Any], Mapping[str, int]] = {}
+
+
+def scaled(**of_32: int) -> Callable[[Function], Function]:
+    """Give settings that are layers their defaults: these for 32 layers, and in proportion otherwise."""
+
+    def note(function: Function) -> Function:
+        _SCALED[function] = of_32
+        return function
+
+    return note
 
 
 def decoder(
-    *misplaced: object, contrast: str | Sequence[str] = (), beta: float | None = 0.0, base: str = "clean"
+    *misplaced: object,
+    contrast: str | Sequence[str] = (),
+    beta: float | None = 0.0,
+    base: str = "clean",
+    first_token_only: bool = False,
+    step: str | None = None,
 ) -> Callable[[Function], Function]:
     """Register a function from `Logits` to scores as a decoder, under the function's name.
 
     It takes the logits of `base`, then those of each `contrast` condition, then its settings, which have
     defaults. `beta` is the constraint's default: 0 keeps every token, and None means that it takes no beta.
+    For captions, `first_token_only` says that it has no meaning past a text's first token, and `step` names
+    a setting that rises by one with each token.
     """
     if misplaced:
         raise MirageError('Write @decoder() with its brackets, or as in @decoder(contrast="noised").')
@@ -69,17 +107,23 @@ def decoder(
         name = function.__name__
         if beta is not None and not (isinstance(beta, int | float) and 0 <= beta <= 1):
             raise MirageError(f"The beta of the decoder {name} must be from 0 to 1, or None, not {beta!r}.")
-        if base != "clean" and beta:
-            raise MirageError(
-                f"The constraint is judged on the clean logits. Give {name} no beta or no base."
-            )
-        if function.__module__ != _BUILT_IN and name in vars(importlib.import_module(_BUILT_IN))["__all__"]:
+        if function.__module__ not in _MODULES and name in _load_built_in():
             raise MirageError(f"{name} is a built-in decoder. Give yours another name.")
-        constraint = None if beta is None or base != "clean" else float(beta)
-        _REGISTERED[name] = Decoder(name, function, conditions, _settings(function, conditions), constraint)
+        settings = _settings(function, conditions)
+        if step and (step not in settings or not isinstance(settings[step].default, int | float)):
+            raise MirageError(f"The step of the decoder {name} must name a setting that is a number.")
+        constraint = None if beta is None or (base != "clean" and not beta) else float(beta)
+        made = Decoder(name, function, conditions, settings, constraint, first_token_only, step)
+        _REGISTERED[name] = vars(function)["_decoder"] = made  # its file may be run again, as a plug-in
         return function
 
     return register
+
+
+def _load_built_in() -> list[str]:
+    """Register the built-in decoders, and return the names that are reserved."""
+    first, *_ = map(importlib.import_module, _MODULES)
+    return list(first.__all__)
 
 
 def _condition_name(text: str) -> str:
@@ -113,7 +157,7 @@ def all_decoders() -> list[Decoder]:
     """The built-in decoders, then the user's, those of installed packages included."""
     from importlib.metadata import entry_points  # slow, and a named built-in does not need it
 
-    importlib.import_module(_BUILT_IN)
+    _load_built_in()
     for entry in entry_points(group=ENTRY_POINTS):
         try:
             entry.load()
@@ -123,17 +167,18 @@ def all_decoders() -> list[Decoder]:
 
 
 def find_decoder(wanted: str | Callable[..., Any]) -> Decoder:
-    importlib.import_module(_BUILT_IN)
-    name = wanted if isinstance(wanted, str) else getattr(wanted, "__name__", repr(wanted))
-    if name not in _REGISTERED:
+    if not isinstance(wanted, str):
+        found: Decoder | None = getattr(wanted, "_decoder", None)
+        if found is None or found.function is not wanted:
+            name = getattr(wanted, "__name__", repr(wanted))
+            raise MirageError(
+                f"That {name} is not a registered decoder. Put @decoder() above it, and run it again."
+            )
+        return found
+    if wanted not in _load_built_in() and (wanted not in _REGISTERED or _REGISTERED[wanted].is_built_in):
         all_decoders()
-    found = _REGISTERED.get(name)
-    if not isinstance(wanted, str) and (found is None or found.function is not wanted):
+    if wanted not in _REGISTERED:
         raise MirageError(
-            f"That {name} is not a registered decoder. Put @decoder() above it, and run it again."
+            f"{unknown('decoder', wanted, _REGISTERED).message} Load your own with --plugin FILE."
         )
-    if found is None:
-        raise MirageError(
-            f"{unknown('decoder', name, _REGISTERED).message} Load your own with --plugin FILE."
-        )
-    return found
+    return _REGISTERED[wanted]
