@@ -1,110 +1,43 @@
-"""Each decoder as the field runs it: a logits processor in the model's own `generate`.
+"""A decoder as the field runs it: a logits processor in the model's own `generate`."""
 
-These definitions are kept apart from Stage 2's on purpose, as a second witness.
-"""
-
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 import transformers
+from numpy.typing import NDArray
 from torch import Tensor
 
+from mirage_shared.decoders.registry import Decoder
+from mirage_shared.decoders.sources import Vocabulary
+from mirage_shared.decoders.step import next_tokens
 from stage1_extract.engine.jobs import Job
 from stage1_extract.engine.plain import plain_pass
 from stage1_extract.models.base import Model
 
 _NEW_TOKENS = 6
-BETA = 0.1
-BIAS = 1.0
-
-
-@dataclass(frozen=True)
-class Step:
-    """What a decoder sees for one generated token."""
-
-    logits: Tensor
-    contrast: Tensor
-    index: int
-    yes: Tensor  # the ids of every spelling
-    no: Tensor
-
-    def constrained(self, scores: Tensor) -> Tensor:
-        return scores.masked_fill(self.logits < self.logits.max() + math.log(BETA), -torch.inf)
-
-    def contrasted(self, alpha: float) -> Tensor:
-        return self.constrained((1 + alpha) * self.logits - alpha * self.contrast)
-
-    def masses(self, logits: Tensor) -> Tensor:
-        return torch.stack([logits.softmax(0)[ids].sum() for ids in (self.yes, self.no)])
-
-    def forced(self, ids: Tensor) -> Tensor:
-        return torch.full_like(self.logits, -torch.inf).index_copy(0, ids, self.logits[ids])
-
-
-def _olm(step: Step) -> Tensor:
-    yes, no = step.masses(step.logits)
-    return step.forced(step.yes) if abs(yes - no) < 0.5 and yes + no > 0.2 else step.logits
-
-
-def _bias(step: Step) -> Tensor:
-    return step.logits.index_copy(0, step.yes, step.logits[step.yes] + BIAS)
-
-
-def _debias(step: Step) -> Tensor:
-    if step.index:
-        return step.logits
-    seen, prior = step.masses(step.logits), step.masses(step.contrast)
-    yes, no = (seen / seen.sum()) / (prior / prior.sum() + 1e-4)
-    return step.forced(step.yes if yes > no else step.no)
-
-
-@dataclass(frozen=True)
-class Rule:
-    scores: Callable[[Step], Tensor]
-    contrast: str | None = None
-    base: str = "clean"
-    options: tuple[str, ...] = ()  # what `decode` needs to mean the same
-
-
-RULES = {
-    "plain": Rule(lambda step: step.logits),
-    "apc": Rule(lambda step: step.constrained(step.logits)),
-    "vcd": Rule(lambda step: step.contrasted(1), "noised"),
-    "icd": Rule(lambda step: step.contrasted(1), "icd"),
-    "sid": Rule(lambda step: step.contrasted(1), "sid"),
-    "pba": Rule(lambda step: step.logits, base="pba"),
-    "olm": Rule(_olm),
-    "bias": Rule(_bias, options=("--bias", str(BIAS))),
-    "vdd": Rule(lambda step: step.contrasted(1), "text-only"),
-    "debias": Rule(_debias, "text-only"),
-    "m3id": Rule(lambda step: step.contrasted(math.exp(0.02 * (step.index + 1)) - 1), "text-only"),
-    "ritual": Rule(lambda step: step.constrained(step.logits + 3 * step.contrast), "augmented"),
-    "mismatch": Rule(lambda step: step.contrasted(1), "other-image"),
-}
 
 
 def generate(
-    model: Model, rule: Rule, base: Job, contrast: Job | None, answers: Mapping[str, Tensor]
-) -> tuple[list[int], Step]:
-    """The greedy answer's tokens, and what the decoder saw for the first."""
-    inputs = model.inputs(base.tokens, base.view)
+    model: Model, decoder: Decoder, jobs: Sequence[Job], vocabulary: Vocabulary
+) -> tuple[list[int], list[NDArray[Any]]]:
+    """The greedy answer's tokens, and the first one's logits under each of the decoder's conditions."""
+    inputs = model.inputs(jobs[0].tokens, jobs[0].view)
     start = inputs["input_ids"].shape[1] if "input_ids" in inputs else 0
     states: list[Tensor] = []
-    steps: list[Step] = []
+    steps: list[list[NDArray[Any]]] = []
 
     def process(ids: Tensor, scores: Tensor) -> Tensor:
-        logits = other = model.head(states[-1]).cpu()  # `scores`, before they were rounded to half precision
-        if contrast:
-            longer = replace(contrast, tokens=contrast.tokens.extended(ids[0, start:].tolist()))
+        hidden = [states[-1]]  # it gives `scores`, before they were rounded to half precision
+        for job in jobs[1:]:
+            longer = replace(job, tokens=job.tokens.extended(ids[0, start:].tolist()))
             with _own_positions(model):
-                other = model.head(plain_pass(model, longer).hidden).cpu()
-        steps.append(Step(logits, other, len(steps), answers["yes"], answers["no"]))
+                hidden.append(plain_pass(model, longer).hidden)
+        steps.append([model.head(state[None]).cpu().numpy() for state in hidden])
         result = torch.full_like(scores, -torch.inf)
-        result[0, : len(logits)] = rule.scores(steps[-1])
+        result[0, next_tokens(decoder, {}, steps[-1], vocabulary, len(steps) - 1)[0]] = 0
         return result
 
     settings: Any = transformers.GenerationConfig

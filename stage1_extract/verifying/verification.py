@@ -9,11 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
 from mirage_shared.cache.store import Cache
+from mirage_shared.decoders.registry import Decoder, all_decoders
+from mirage_shared.decoders.sources import Vocabulary
+from mirage_shared.decoders.step import next_tokens
 from mirage_shared.errors import MirageError
 from stage1_extract.conditions.registry import CONDITIONS, Variant, parse_variant
 from stage1_extract.engine.check import TOLERANCE
@@ -23,7 +27,7 @@ from stage1_extract.models.setups import Setup
 from stage1_extract.progress import progress
 from stage1_extract.request import Paths, Request
 from stage1_extract.store.inventory import Inventory, Key
-from stage1_extract.verifying.generation import RULES, Rule, Step, generate
+from stage1_extract.verifying.generation import generate
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,9 @@ def verify(
 ) -> list[Verification]:
     """Run `generate` under each built-in decoder that the cache can serve, greedily and at its defaults."""
     request = Request.among(locals())
-    setup, named = request.setup, request.variants([name for name in CONDITIONS if name in _used()])
+    built_in = [decoder for decoder in all_decoders() if decoder.is_built_in]
+    used = {name for decoder in built_in for name in decoder.conditions}
+    setup, named = request.setup, request.variants([name for name in CONDITIONS if name in used])
     inventory = Inventory(Cache(cache).setup(setup.entry), named)
     cached = set().union(*inventory.done.values())
     variants = {variant.entry.name: variant for variant in named if variant in cached}
@@ -74,25 +80,25 @@ def verify(
             f"{cache} holds none of these questions for this setup. Run `extract` with these options."
         )
     picked = [ready[index] for index in np.random.RandomState(0).permutation(len(ready))[:questions]]
-    rules = {name: r for name, r in RULES.items() if {r.base, r.contrast or r.base} <= variants.keys()}
+    decoders = [decoder for decoder in built_in if variants.keys() >= set(decoder.conditions)]
     keys = [(subject.picture.hash, question) for subject, question in picked]
-    expected = _stage2_answers(setup, inventory, variants, rules, keys)
+    expected = _stage2_answers(setup, inventory, variants, decoders, keys)
 
     loaded, tokens = setup.load(), inventory.store.tokens()
     said, texts = tokens["answer"].to_pylist(), tokens["text"].to_pylist()
-    answers = {
-        word: torch.tensor([i for i, each in enumerate(said) if each == word]) for word in ("yes", "no")
-    }
-    results = {name: Verification(name, len(picked), 0, 0, 0, "") for name in rules}
-    with exact_inference(), progress(len(picked) * len(rules), "answers") as advance:
+    vocabulary = Vocabulary.of(tokens)
+    results = {decoder.name: Verification(decoder.name, len(picked), 0, 0, 0, "") for decoder in decoders}
+    with exact_inference(), progress(len(picked) * len(decoders), "answers") as advance:
         for (subject, question), key in zip(picked, keys, strict=True):
             made = Preparer(setup, loaded, subject).jobs([(question, list(variants.values()))])
             jobs = dict(zip(variants, made, strict=True))
-            for name, rule in rules.items():
-                ids, step = generate(loaded, rule, jobs[rule.base], jobs.get(rule.contrast or ""), answers)
+            for decoder in decoders:
+                name = decoder.name
+                ids, logits = generate(loaded, decoder, [jobs[c] for c in decoder.conditions], vocabulary)
                 first, text = said[ids[0]] or "other", "".join(texts[i] for i in ids)
                 agreed, so_far = first == expected[name][key], results[name]
-                near = expected[name][key] in _within_rounding(rule, step, said, TOLERANCE[loaded.dtype])
+                nearby = _within_rounding(decoder, logits, vocabulary, TOLERANCE[loaded.dtype])
+                near = expected[name][key] in {said[token] or "other" for token in nearby}
                 decides = set(re.findall(r"\b(?:yes|no)\b", text.lower())) == {first} - {"other"}
                 results[name] = replace(
                     so_far,
@@ -105,30 +111,25 @@ def verify(
     return list(results.values())
 
 
-def _used() -> set[str | None]:
-    return {name for rule in RULES.values() for name in (rule.base, rule.contrast)}
-
-
-def _within_rounding(rule: Rule, step: Step, said: Sequence[str | None], tolerance: float) -> set[str]:
-    """The answers that the decoder can give if yes moves against no by what rounding does."""
-    slack = torch.zeros_like(step.logits).index_fill(0, step.yes, tolerance * float(step.logits.std()) / 2)
-    moved = (
-        replace(step, logits=step.logits + a * slack, contrast=step.contrast + b * slack)
-        for a, b in product((-1, 1), repeat=2)
-    )
-    return {said[int(rule.scores(each).argmax())] or "other" for each in moved}
+def _within_rounding(
+    decoder: Decoder, logits: Sequence[NDArray[Any]], vocabulary: Vocabulary, tolerance: float
+) -> set[int]:
+    """The first tokens that the decoder can choose if yes moves against no by what rounding does."""
+    slack = vocabulary.yes[:-1] * (tolerance * logits[0].std() / 2)
+    moved = product(*((each - slack, each + slack) for each in logits))
+    return {int(next_tokens(decoder, {}, each, vocabulary, 0)[0]) for each in moved}
 
 
 def _stage2_answers(
     setup: Setup,
     inventory: Inventory,
     variants: Mapping[str, Variant],
-    rules: Mapping[str, Rule],
+    decoders: Sequence[Decoder],
     keys: list[Key],
 ) -> dict[str, dict[Key, str]]:
     """Ask the `decode` command itself, since the stages do not import each other."""
     cache = Cache(inventory.store.path.parents[1])
-    answers: dict[str, dict[Key, str]] = {name: {} for name in rules}
+    answers: dict[str, dict[Key, str]] = {decoder.name: {} for decoder in decoders}
     waiting = set(keys)
     for table_name in inventory.store.variant(variants["clean"].entry).asked():
         data, table = cache.read_data(table_name)
@@ -138,16 +139,16 @@ def _stage2_answers(
         }
         if not waiting.intersection(rows.values()):
             continue
-        for name, rule in rules.items():
-            used = variants[rule.contrast or rule.base].entry
+        for decoder in decoders:
             command = ["--cache", str(cache.root), "--model", f"{setup.entry.name}@{setup.entry.id}"]
             command += ["--data", f"{data}@{table_name.rpartition('-')[2]}", "--allow-partial"]
-            command += ["--decoder", name, *rule.options]
-            command += ["--condition", f"{used.name}@{used.id}"] if used.name != "clean" else []
+            command += ["--decoder", decoder.name]
+            for used in (variants[name].entry for name in decoder.conditions if name != "clean"):
+                command += ["--condition", f"{used.name}@{used.id}"]
             for line in _decode(command):
                 key = rows.get((str(line["question_id"]), line["image"], line["prompt"]))
                 if key in waiting:
-                    answers[name][key] = line["text"].lower()
+                    answers[decoder.name][key] = line["text"].lower()
         waiting = {key for key in waiting if any(key not in found for found in answers.values())}
     if waiting:
         raise MirageError("`decode` does not serve these questions. Run `extract` with these options first.")

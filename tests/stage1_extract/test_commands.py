@@ -4,10 +4,10 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from mirage_shared.decoders import builtin
 from stage1_extract import cli, verify
 from stage1_extract.conditions.registry import CONDITIONS
 from stage1_extract.models.setups import MODELS
-from stage1_extract.verifying import generation
 
 LATER = ["text-only", "augmented", "other-image"]
 
@@ -68,7 +68,7 @@ def test_generate_agrees_with_decode(family, conditions, decoders, run, checkpoi
 
 def test_verify_fails_when_generate_disagrees(run, checkpoint, scenes, tmp_path, monkeypatch):
     run(condition="clean")
-    monkeypatch.setitem(generation.RULES, "apc", generation.Rule(lambda step: step.forced(step.no)))
+    monkeypatch.setattr(builtin.plain, "__code__", (lambda clean: clean + 99 * clean.no).__code__)
     options = ["--data", scenes, "--cache", tmp_path / "cache", "--dtype", "float32", "--device", "cpu"]
     result = command("verify", "--model", checkpoint("smolvlm"), *options)
     assert result.exit_code == 1
