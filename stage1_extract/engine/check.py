@@ -1,5 +1,6 @@
 """The start-up check: the packed pass against the plain one, on this model, device and precision."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import torch
@@ -7,10 +8,10 @@ from PIL import Image
 from torch import Tensor
 
 from mirage_shared.errors import MirageError, log
-from stage1_extract.conditions.registry import parse_variant
+from stage1_extract.conditions.registry import Variant, parse_variant
 from stage1_extract.engine.jobs import Edit, Job
 from stage1_extract.engine.packed import Packed, packed_pass
-from stage1_extract.engine.plain import Plain, plain_pass, plain_trace
+from stage1_extract.engine.plain import Handed, Plain, plain_pass, plain_trace
 from stage1_extract.models.base import Model, NotPackable
 from stage1_extract.models.devices import out_of_memory
 from stage1_extract.models.setups import Setup
@@ -28,13 +29,28 @@ def distance(logits: Tensor, expected: Tensor) -> float:
     return float((logits.float().to(expected.device) - expected).std() / expected.std())
 
 
-def check_job(model: Model, job: Job, packed: Packed, index: int) -> None:
-    """Hold one job's packed result to the plain pass."""
-    hidden, kept, editor = packed.hidden[index], packed.kept.get(index), packed.editors.get(index)
+def check_pass(model: Model, jobs: Sequence[Job], packed: Packed, variants: Collection[Variant]) -> None:
+    """Hold the last job of each of these variants to the plain pass, and an edit's first job too: if its
+    function kept something in a global, only the job that called it last would come out right."""
+    handed: Handed = {}
+    for variant in dict.fromkeys(job.variant for job in jobs if job.variant in variants):
+        own = [index for index, job in enumerate(jobs) if job.variant is variant]
+        editors = [packed.editors[index] for index in own if index in packed.editors]
+        for index in {own[0], own[-1]} if editors else own[-1:]:
+            _check_job(model, jobs[index], packed, index, handed)
+        if editors and not any(editor.changed for editor in editors):
+            log.warning(
+                "%s changed nothing in its first questions. This model has layers 0 to %d.",
+                *(variant.entry.label, editors[0].layers - 1),
+            )
+
+
+def _check_job(model: Model, job: Job, packed: Packed, index: int, handed: Handed) -> None:
+    hidden, kept = packed.hidden[index], packed.kept.get(index)
     # An edit may choose by a cut or a threshold, where rounding can tip it. So both passes choose from the
     # same numbers, and those are checked apart.
     traces = packed.traces.get(index)
-    plain = plain_pass(model, job, kept, traces=traces, layers=packed.layers[index])
+    plain = plain_pass(model, job, kept, traces=traces, layers=packed.layers[index], handed=handed)
     if not (plain.hidden.isfinite().all() and hidden.isfinite().all()):
         raise not_finite(job)
     check_definition(model, job, plain)
@@ -50,36 +66,43 @@ def check_job(model: Model, job: Job, packed: Packed, index: int) -> None:
             raise _disagreement(job, "the packed pass did not keep the least attended image tokens")
     if traces and isinstance(job.edit, Edit):
         for name, trace in traces.items():
-            expected = plain_trace(model, job.edit.reads[name])
+            expected = plain_trace(model, job.edit.reads[name], handed)
             pairs = (trace.outputs, expected.outputs), (trace.attention, expected.attention)
             if max(distance(*pair) for pair in pairs) > allowed:
                 raise _disagreement(job, f"what it reads of `{name}` differs from a plain pass's")
-    if editor and not editor.changed:
-        log.warning(
-            "%s changed nothing for %r. This model has layers 0 to %d.",
-            *(job.variant.entry.label, job.question, editor.layers - 1),
-        )
 
 
-def check_plain(model: Model, job: Job) -> Plain:
-    """A job's plain pass, checked. An edit of the model must leave it as it was."""
-    unedited = replace(job, edit=None)
-    before = plain_pass(model, unedited) if job.changes == "model" else None
+def checked_plain_pass(model: Model, job: Job, first: bool) -> Plain:
+    """A variant's `first` has the start-up check, where an edit of the model must leave it as it was."""
+    unedited, hooks = replace(job, edit=None), job.changes == "model"
+    before = plain_pass(model, unedited) if hooks and first else None
     plain = plain_pass(model, job)
+    if not plain.hidden.isfinite().all():
+        raise not_finite(job)
+    if hooks and not _is_from_its_state(model, plain):
+        raise MirageError(
+            f"The condition {job.variant.entry.label} changes the output head or its logits, which the cache "
+            "cannot hold. That pass was not stored. Make that change in a decoder."
+        )
     if before and not torch.allclose(plain_pass(model, unedited).hidden, before.hidden, equal_nan=True):
         raise MirageError(
             f"The condition {job.variant.entry.label} left the model changed, which would spoil other rows. "
             "That pass was not stored. After its yield, it must undo all that it did."
         )
-    check_definition(model, job, plain)
+    if first:
+        check_definition(model, job, plain)
     return plain
+
+
+def _is_from_its_state(model: Model, plain: Plain) -> bool:
+    return distance(plain.logits, model.head(plain.hidden)) <= max(2 * torch.finfo(model.dtype).eps, 1e-5) * 4
 
 
 def check_definition(model: Model, job: Job, plain: Plain) -> None:
     """Hold our tokens and our output head to the model's own."""
     if not model.confirm(job.prompt, job.view):
         raise _disagreement(job, "our token ids differ from the processor's")
-    if distance(plain.logits, model.head(plain.hidden)) > max(2 * torch.finfo(model.dtype).eps, 1e-5) * 4:
+    if not _is_from_its_state(model, plain):
         raise _disagreement(job, "the model changes its logits after the output head, in a way unknown to us")
 
 
@@ -95,7 +118,7 @@ def why_not_packable(setup: Setup, model: Model) -> str | None:
     try:
         packed = packed_pass(model, jobs)
         for index, job in enumerate(jobs):
-            check_job(model, job, packed, index)
+            _check_job(model, job, packed, index, {})
         if any(kind in str(model.decoder.rotary_emb.rope_type) for kind in ("dynamic", "longrope")):
             return "its positions depend on a prompt's length"
     except NotPackable as reason:
@@ -117,7 +140,8 @@ def not_finite(job: Job) -> MirageError:
 
 
 def _disagreement(job: Job, cause: str) -> Disagreement:
+    advice = "An edit may keep values between its calls only in at.memory. " * isinstance(job.edit, Edit)
     return Disagreement(
         f"The start-up check failed under {job.variant.entry.label}: {cause}. That pass was not stored. "
-        "Try --dtype float32, or the versions in constraints.txt, and please report it."
+        f"{advice}Try --dtype float32, or the versions in constraints.txt, and please report it."
     )

@@ -89,7 +89,7 @@ class Editor:
     ) -> None:
         self.model, self.job, self.changes, self.strict = model, job, edit.changes, strict
         self.start = edit.start(job.tokens)  # the first of the prompt's rows that it edits
-        self.layers = len(model.decoder.layers)
+        self.layers: int = model.decoder.config.get_text_config().num_hidden_layers
         self.function, self.traces = edit.begin(), {name: trace.clone() for name, trace in traces.items()}
         self.memory: dict[str, Any] = {}
         self.changed = False

@@ -41,7 +41,7 @@ class Edit:
 
     def extra_rows(self, tokens: Tokens) -> int:
         """How many rows up to the image's end it cannot share."""
-        return max(0, int(tokens.image[-1]) + 1 - self.start(tokens))
+        return max(0, int(tokens.image.max(initial=-1)) + 1 - self.start(tokens))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +96,8 @@ class Preparer:
         found = variant.condition
         if found.changes not in EDITS:
             return self._pruning(variant, tokens, question) if found.changes == "image_tokens" else None
+        if found.changes == "mlp" and not all(hasattr(layer, "mlp") for layer in self.model.decoder.layers):
+            raise MirageError(f"This model's layers have no `mlp` for {variant.entry.label}. Leave it out.")
         reads = {name: self._job(question, parse_variant(name.replace("_", "-"))) for name in found.reads}
         return Edit(
             found.changes, found.rows, partial(variant.bind, self.subject.picture.hash, question), reads

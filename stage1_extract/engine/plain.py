@@ -12,6 +12,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from mirage_shared.errors import MirageError
+from stage1_extract.conditions.registry import Prompt
 from stage1_extract.engine.editing import (
     Editor,
     Trace,
@@ -23,8 +24,11 @@ from stage1_extract.engine.editing import (
 )
 from stage1_extract.engine.jobs import Edit, Job
 from stage1_extract.engine.pruning import as_edit
-from stage1_extract.models.base import Model
+from stage1_extract.models.base import Model, View
 from stage1_extract.models.kernels import attention_set_to, fused
+
+# What the network handed its language model for each prompt, so that an image is not encoded again.
+Handed = dict[tuple[View | None, Prompt], tuple[Any, Any]]
 
 
 @dataclass(frozen=True)
@@ -42,23 +46,42 @@ def plain_pass(
     *,
     traces: Mapping[str, Trace] | None = None,
     layers: Tensor | None = None,
+    handed: Handed | None = None,
 ) -> Plain:
-    """The options overrule what an edit would read: SID's choice, other passes, and `at.logits`' states."""
+    """`kept`, `traces` and `layers` overrule what an edit reads: SID's choice, other passes, `at.logits`."""
     edit = as_edit(job, kept)
     editor = Editor(model, job, edit, traces or _traces(model, edit), strict=True) if edit else None
-    return _Hooks(model, editor, layers).run(job)
+    return _Hooks(model, editor, layers).run(job, handed)
 
 
-def plain_trace(model: Model, job: Job) -> Trace:
+def plain_trace(model: Model, job: Job, handed: Handed | None = None) -> Trace:
     tracer, last = Tracer(model, job), []
     with model.decoder.norm.register_forward_pre_hook(lambda module, args: last.append(args[0][:, -1])):
-        layers = _Hooks(model, tracer).run(job).layers
+        layers = _Hooks(model, tracer).run(job, handed).layers
     assert layers is not None
     return tracer.trace(torch.cat([layers[1:], last[0].to(layers.device)]))
 
 
 def _traces(model: Model, edit: Edit) -> dict[str, Trace]:
     return {name: plain_trace(model, job) for name, job in edit.reads.items()}
+
+
+def _forward(model: Model, job: Job, handed: Handed) -> tuple[Tensor, Tensor]:
+    """The last state, and its logits."""
+    prompt, states = (job.view, job.prompt), []
+    if prompt in handed:
+        args, kwargs = handed[prompt]
+        hidden = model.decoder(*args, **kwargs)[0][0, -1]
+        return hidden, model.head(hidden)
+    head = model.network.get_output_embeddings()
+    with (
+        model.decoder.register_forward_pre_hook(
+            lambda _, args, kwargs: handed.update({prompt: (args, kwargs)}), with_kwargs=True
+        ),
+        head.register_forward_pre_hook(lambda _, args: states.append(args[0][0, -1])),
+    ):
+        output = model.network(**model.inputs(job.tokens, job.view), use_cache=False, logits_to_keep=1)
+    return states[0], output.logits[0, -1, : len(model.head)]
 
 
 class _Hooks:
@@ -69,9 +92,8 @@ class _Hooks:
         self.changes = editor and editor.changes
         self.entering: list[Tensor] = []
 
-    def run(self, job: Job) -> Plain:
-        model, editor, states = self.model, self.editor, []
-        head = model.network.get_output_embeddings()
+    def run(self, job: Job, handed: Handed | None) -> Plain:
+        model, editor = self.model, self.editor
         with ExitStack() as hooks:
             if editor and self.changes == "model":
                 hooks.enter_context(hooked(editor))
@@ -82,13 +104,11 @@ class _Hooks:
                 hooks.enter_context(layer.register_forward_pre_hook(self._enter, with_kwargs=True))
                 if self.changes == "mlp":
                     hooks.enter_context(layer.mlp.register_forward_hook(self._leave_mlp))
-            hooks.enter_context(head.register_forward_pre_hook(lambda _, args: states.append(args[0][0, -1])))
-            output = model.network(**model.inputs(job.tokens, job.view), use_cache=False, logits_to_keep=1)
+            hidden, logits = _forward(model, job, {} if handed is None else handed)
         raise_faults([editor] if editor else [])
-        layers = torch.stack([each.to(states[0].device) for each in self.entering]) if self.entering else None
+        layers = torch.stack([each.to(hidden.device) for each in self.entering]) if self.entering else None
         weights = editor.memory.get("weights") if editor and job.changes == "image_tokens" else None
-        logits = output.logits[0, -1, : len(model.head)]
-        return Plain(states[0].clone(), logits, None if weights is None else weights.cpu(), layers)
+        return Plain(hidden.clone(), logits, None if weights is None else weights.cpu(), layers)
 
     def edited(self, subject: Tensor, **more: Any) -> Tensor:
         assert self.editor
@@ -139,7 +159,7 @@ AttentionInterface.register("mirage_edited", _edited_attention)
 
 
 @contextmanager
-def hooked(editor: Editor) -> Iterator[None]:
+def hooked(editor: Editor, step: int = 0) -> Iterator[None]:
     """Inside this, the model has the hooks of an edit of `model`."""
     model, variant = editor.model, editor.job.variant
 
@@ -151,7 +171,9 @@ def hooked(editor: Editor) -> Iterator[None]:
         return [(len(each._forward_hooks), len(each._forward_pre_hooks)) for each in modules]
 
     before, ended = hooks(), object()
-    steps = editor.function(model.network, at=editor.at(0, 0, model.device, no_logits, None), **editor.traces)
+    steps = editor.function(
+        model.network, at=editor.at(0, step, model.device, no_logits, None), **editor.traces
+    )
     with variant.blamed():
         began = next(steps, ended) is not ended
         try:

@@ -11,11 +11,11 @@ from torch import Tensor
 from mirage_shared.errors import MirageError, log
 from stage1_extract.conditions.registry import Variant
 from stage1_extract.engine.ahead import ahead
-from stage1_extract.engine.check import check_job, check_plain
+from stage1_extract.engine.check import check_pass, checked_plain_pass
 from stage1_extract.engine.editing import raise_faults
 from stage1_extract.engine.jobs import Job
 from stage1_extract.engine.packed import packed_pass, packing
-from stage1_extract.engine.plain import plain_pass
+from stage1_extract.engine.plain import Plain
 from stage1_extract.models.base import Model
 from stage1_extract.models.devices import out_of_memory
 
@@ -65,6 +65,7 @@ class Runner:
         self.unchecked = unchecked  # variants that have yet to pass the start-up check
         self.blind = blind  # the hidden state of each prompt that has no image, so that it is computed once
         self.claimed = set(blind)
+        self.last_clean: dict[Hashable, Plain] = {}  # `layers` is the same pass again
         self.target = BUDGET[model.device.type]
         self.limit = 2 * max(self.target, 4096)  # one image may go over: splitting it can repeat work
         # Two passes at once, each on half of the cores, wait for each other less than one pass's threads do.
@@ -154,16 +155,18 @@ class Runner:
         torch.cuda.empty_cache()
 
     def _states(self, jobs: Sequence[Job]) -> tuple[Tensor, Tensor | None]:
-        unchecked = {job.variant: index for index, job in enumerate(jobs) if job.variant in self.unchecked}
+        unchecked = self.unchecked & {job.variant for job in jobs}
         layers: Tensor | None
         if self._packs(jobs[0]):
             result = packed_pass(self.model, jobs)
             raise_faults(result.editors.values())
             hidden, layers = result.hidden, result.layers
-            for index in unchecked.values():  # the last of each variant
-                check_job(self.model, jobs[index], result, index)
+            check_pass(self.model, jobs, result, unchecked)
         else:
-            plain = (check_plain if unchecked else plain_pass)(self.model, jobs[0])
+            shown = jobs[0].view, jobs[0].prompt, jobs[0].edit
+            plain = self.last_clean.get(shown) or checked_plain_pass(self.model, jobs[0], bool(unchecked))
+            if jobs[0].variant.entry.name == "clean":
+                self.last_clean = {shown: plain}
             hidden, layers = plain.hidden[None], None if plain.layers is None else plain.layers[None]
-        self.unchecked -= unchecked.keys()
+        self.unchecked -= unchecked
         return hidden.to(self.model.head.weight.device), layers
