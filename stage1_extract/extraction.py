@@ -62,7 +62,8 @@ def extract(
     inventory = Inventory(store, variants)
     selection = request.select(variants, inventory.images())
     run = _Run(setup, root, store, inventory, selection, share, variants, insisted=bool(condition))
-    if store.is_whole() and not store.facts()["packed"]:
+    # A family may have learnt to pack since its first rows were cached.
+    if store.is_whole() and not (store.facts()["packed"] or setup.family.known_to_pack):
         run.do_without_packing()
     if run.missing() or not store.is_whole():
         _require_writable(root.path)

@@ -11,9 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from jinja2 import TemplateError
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
 from mirage_shared.cache.files import listing, write_whole
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Entry, digest
@@ -108,13 +105,14 @@ class CheckpointFiles:
 
     @cached_property
     def chat_template(self) -> str:
-        for files in dict.fromkeys([self, self.base]):
-            if path := files.optional("chat_template.jinja"):
-                return path.read_text("utf-8")
-            for name in ("chat_template.json", "processor_config.json", "tokenizer_config.json"):
-                if isinstance(found := files.read(name).get("chat_template"), str):
-                    return found
-        return ""
+        """The processor's. An adapter may have been saved with its tokenizer's, which knows only text."""
+        if path := self.optional("chat_template.jinja"):
+            own = path.read_text("utf-8")
+        else:
+            names = ("chat_template.json", "processor_config.json", "tokenizer_config.json")
+            found = (self.read(name).get("chat_template") for name in names)
+            own = next((template for template in found if isinstance(template, str)), "")
+        return own if self.base is self or "image" in own else self.base.chat_template or own
 
     def corrections(self) -> str:
         """The end of a setup's recipe: what is done to this checkpoint that was not done in release 0.1.0."""
@@ -146,6 +144,9 @@ def _switches_thinking(template: str) -> bool:
     """Whether the switch changes a prompt. Where thinking is off already, cached rows stay valid."""
     if "thinking" not in template:
         return False
+    from jinja2 import TemplateError  # here, since every `decode` imports this module
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
     sandbox = ImmutableSandboxedEnvironment(extensions=["jinja2.ext.loopcontrols"])
     messages = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Why?"}]}]
     given = {"messages": messages, "add_generation_prompt": True, "strftime_now": str}

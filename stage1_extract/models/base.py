@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor, nn
 
-from mirage_shared.errors import MirageError
 from mirage_shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
 from stage1_extract.models.checkpoint import Checkpoint
-from stage1_extract.models.devices import no_room, placement, send
+from stage1_extract.models.devices import send
 from stage1_extract.models.head import Head
 from stage1_extract.models.kernels import prefers_plain_products, prepared_linear, rerouted
 
@@ -145,28 +144,3 @@ class Model(ABC):
     def dtype(self) -> torch.dtype:
         dtype: torch.dtype = self.network.get_input_embeddings().weight.dtype
         return dtype
-
-
-def load_network(
-    kind: Any, config: Any, dtype: torch.dtype, device: torch.device, weights: Mapping[str, Any]
-) -> Any:
-    """Load `weights` (a checkpoint's `pretrained`, or a `state_dict`) straight to the device, all of them."""
-    attention = "sdpa" if kind._supports_sdpa else "eager"
-    config._attn_implementation = attention  # a checkpoint's own choice could name a kernel to download
-    with torch.device("meta"):
-        size = sum(parameter.numel() for parameter in kind(config).parameters()) * dtype.itemsize
-    network, found = kind.from_pretrained(
-        **{"pretrained_model_name_or_path": None, **weights},
-        config=config,
-        dtype=dtype,
-        attn_implementation=attention,
-        output_loading_info=True,
-        **placement(device, size),
-    )
-    if any(parameter.is_meta for parameter in network.parameters()):  # the device map sent them to the disk
-        raise no_room(size)
-    if missing := sorted(found["missing_keys"]):  # the library would fill these with random numbers
-        raise MirageError(
-            f"The checkpoint lacks {len(missing)} tensors, such as {missing[0]}. Give --model a whole one."
-        )
-    return network.eval().requires_grad_(False)

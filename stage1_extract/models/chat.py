@@ -1,5 +1,6 @@
 """Any transformers image-text model with a chat template, through its own processor."""
 
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,15 +13,21 @@ import transformers
 from PIL.Image import Image
 from torch import Tensor
 
-from mirage_shared.errors import MirageError
+from mirage_shared.errors import MirageError, log
 from mirage_shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
-from stage1_extract.models.base import Ids, Model, NotPackable, Tokens, View, load_network
+from stage1_extract.models.base import Ids, Model, NotPackable, Tokens, View
 from stage1_extract.models.chat_text import ChatText
 from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.head import Head
+from stage1_extract.models.loading import load_network
+from stage1_extract.models.processors import load_processor
+from stage1_extract.models.tokenizing import stop_ids, token_texts
 
 _PROBE = Prompt("", "Is there a cat?", "")
+_THOUGHT = re.compile(
+    r"[<◁\[]\|?(begin_of_|start_)?(think|thinking|thought|reasoning)\|?[>▷\]]$", re.IGNORECASE
+)
 _HOOKING = threading.Lock()  # a hook fires for every thread
 
 
@@ -51,33 +58,47 @@ class Chat(Model):
     def __init__(
         self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device
     ) -> None:
-        config = transformers.AutoConfig.from_pretrained(**checkpoint.pretrained)
+        config = transformers.AutoConfig.from_pretrained(**checkpoint.holding("config.json").pretrained)
+        if not checkpoint.chat_template or config.is_encoder_decoder:
+            cause = "is an encoder with a decoder" if config.is_encoder_decoder else "has no chat template"
+            raise MirageError(
+                f"{checkpoint.source} {cause}, so we cannot prompt it. Use a chat model, or audit this one's "
+                "answer files with `decode audit --baseline FILE --candidate FILE`."
+            )
         self.processor = self.load_processor(checkpoint, settings)
-        if not self.processor.chat_template or config.is_encoder_decoder:
-            raise MirageError(f"{checkpoint.source} is not a chat model. Use its instruction-tuned version.")
-        self.text = ChatText(self.processor, self.processor.tokenizer)
+        self.text = ChatText(checkpoint.chat_template, self.processor.tokenizer)
         kind = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)]
-        self.network = load_network(kind, config, dtype, device, checkpoint.pretrained)
+        self.network = load_network(kind, config, dtype, device, checkpoint)
         language, output = config.get_text_config(), self.network.get_output_embeddings()
         scale = getattr(language, "logit_scale", None) or 1 / getattr(language, "logits_scaling", 1)
         softcap = getattr(language, "final_logit_softcapping", None)
         self.head = Head(output.weight, output.bias, None if scale == 1 else scale, softcap)
         self.max_length = getattr(language, "max_position_embeddings", 8192)
         self.image_id = getattr(config, "image_token_id", -1)
-        stops = np.ravel([self.network.generation_config.eos_token_id]).tolist()
-        self.stop_ids = frozenset({*stops, self.processor.tokenizer.eos_token_id} - {None})
+        self.stop_ids = stop_ids(self.network, self.processor.tokenizer)
         self._openings: dict[tuple[Any, str], _Opening] = {}
         self._read = lru_cache(2**12)(lambda prompt: (self.text.render(prompt), self.text.encode(prompt)))
+        if self._thinks():
+            log.warning(
+                "%s thinks before it answers, and its template cannot switch that off. Its first token is "
+                "not its answer, so these scores are not the model's. Use its Instruct version, or audit its "
+                "final answers with `decode audit --baseline FILE --candidate FILE`.",
+                checkpoint.source,
+            )
 
     def load_processor(self, checkpoint: Checkpoint, settings: Mapping[str, Value]) -> Any:
-        processor = transformers.AutoProcessor.from_pretrained(**checkpoint.pretrained)
-        # By name, since the automatic choice depends on whether torchvision is installed.
-        kind = getattr(
-            transformers, type(processor.image_processor).__name__.removesuffix("Pil") + "Pil", None
-        )
-        if kind:
-            processor.image_processor = kind.from_pretrained(**checkpoint.pretrained)
-        return processor
+        return load_processor(checkpoint)
+
+    def _thinks(self) -> bool:
+        """Whether the prompt opens a thought, or the model opens one with its first token."""
+        tokens = self.tokens(replace(_PROBE, image=False), None)
+        if _THOUGHT.search(tokens.text.rstrip()):
+            return True
+        vocabulary = self.processor.tokenizer.get_added_vocab()
+        if not (opening := [i for token, i in vocabulary.items() if _THOUGHT.search(token)]):
+            return False
+        with torch.inference_mode():
+            return int(self.network(**self.inputs(tokens, None)).logits[0, -1].argmax()) in opening
 
     def process(self, text: str, image: Image | None) -> dict[str, Tensor]:
         images = None if image is None else [image]
@@ -176,11 +197,7 @@ class Chat(Model):
         return str(self.processor.tokenizer.backend_tokenizer.decode(list(ids)))
 
     def token_texts(self) -> list[str]:
-        # Decoded after another token, since a decoder drops the space at the start of a text.
-        backend = self.processor.tokenizer.backend_tokenizer
-        first = backend.encode("a", add_special_tokens=False).ids
-        texts = backend.decode_batch([[*first, i] for i in range(len(self.head))], skip_special_tokens=False)
-        return [text.partition("a")[2] for text in texts]
+        return token_texts(self.processor.tokenizer.backend_tokenizer, len(self.head))
 
 
 def _require_plain_decoding(given: Mapping[str, Any]) -> None:

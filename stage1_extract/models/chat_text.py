@@ -5,9 +5,11 @@ import uuid
 from typing import Any
 
 from jinja2 import TemplateError
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken
 
+from mirage_shared.checkpoints import NO_THINKING
 from stage1_extract.conditions.registry import Prompt
+from stage1_extract.models.tokenizing import plain_backend
 
 
 class ChatText:
@@ -17,13 +19,10 @@ class ChatText:
     the tokenizer that knows the aliases and reads the real spellings as plain text.
     """
 
-    def __init__(self, templater: Any, tokenizer: Any) -> None:
-        self.templater = templater
+    def __init__(self, template: str, tokenizer: Any) -> None:
+        self.template, self.tokenizer = template, tokenizer
         self.bos = tokenizer.bos_token or ""
-        self.backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        self.backend.no_padding()
-        self.backend.no_truncation()
-        self.backend.encode_special_tokens = True
+        self.backend = plain_backend(tokenizer)
         special = {i: token for i, token in self.backend.get_added_tokens_decoder().items() if token.special}
         self.secret = uuid.uuid4().hex
         self.aliases = {token.content: f"<{self.secret}{i}>" for i, token in special.items()}
@@ -74,4 +73,5 @@ class ChatText:
         return f"{bos}{system}\n{plain.removeprefix(bos)}"
 
     def _template(self, messages: list[Any]) -> str:
-        return str(self.templater.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+        options = {"chat_template": self.template, "add_generation_prompt": True, **NO_THINKING}
+        return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **options))

@@ -10,8 +10,9 @@ import torch
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from safetensors.torch import load_file
 
+from mirage_shared.cache.files import listing
 from mirage_shared.checkpoints import WEIGHTS, CheckpointFiles, NotHere
-from mirage_shared.errors import MirageError
+from mirage_shared.errors import MirageError, log
 
 
 class Checkpoint(CheckpointFiles):
@@ -23,6 +24,7 @@ class Checkpoint(CheckpointFiles):
         if folder.is_dir():
             if revision:
                 raise MirageError(f"--revision is for hub models, and {source} is a folder. Leave it out.")
+            _refuse_stray_adapter(folder)
             return cls(str(folder))
         try:
             return cls.on_hub(source, revision)
@@ -74,6 +76,15 @@ class Checkpoint(CheckpointFiles):
             return mapped(path)
         shards = sorted(set(base.read(path.name)["weight_map"].values()))
         return {key: tensor for shard in shards for key, tensor in mapped(base.file(shard)).items()}
+
+
+def _refuse_stray_adapter(folder: Path) -> None:
+    if (folder / "adapter_config.json").is_file():
+        return
+    if stray := listing(folder, "adapter_model.*"):
+        raise MirageError(f"{stray[0]} has no adapter_config.json beside it. Add that, or move it away.")
+    if nested := listing(folder, "*/adapter_config.json"):
+        log.warning("The adapter in %s is not used. To use it, give --model that folder.", nested[0].parent)
 
 
 def mapped(path: Path) -> dict[str, torch.Tensor]:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from mirage_shared.errors import MirageError, log, unknown
+from stage1_extract.models.nvidia import refuse_unbuilt_gpu, refuse_unseen_gpu
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -17,14 +18,18 @@ _GIB = 2**30
 
 def choose_device(name: str) -> torch.device:
     """`cuda` with no index may spread over all GPUs. Under torchrun each process takes one."""
+    if name.startswith(("auto", "cuda")) and not torch.cuda.is_available():
+        refuse_unseen_gpu()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     if name == "cuda" and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
         name = f"cuda:{os.environ['LOCAL_RANK']}"
-    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    present += ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.backends.mps.is_available()
+    gpus = ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    present = ["cpu", *gpus * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
     if name not in present:
         raise MirageError(f"This machine has no device {name!r}. Use --device auto, {', '.join(present)}.")
+    if name in gpus:
+        refuse_unbuilt_gpu(torch.device(name))
     return torch.device(name)
 
 

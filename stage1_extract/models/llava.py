@@ -13,10 +13,13 @@ from torch import Tensor
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
-from stage1_extract.models.base import Model, Tokens, View, load_network
+from stage1_extract.models.adapters import merge_adapter, trained_whole
+from stage1_extract.models.base import Model, Tokens, View
 from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.clip_pixels import MEAN, normalised
 from stage1_extract.models.head import Head
+from stage1_extract.models.loading import load_network, load_tensors
+from stage1_extract.models.tokenizing import load_tokenizer, plain_backend
 
 # The vicuna_v1 conversation of haotian-liu/LLaVA. llava-hf's chat template leaves it out.
 SYSTEM = (
@@ -64,25 +67,22 @@ class Llava(Model):
     def __init__(
         self, checkpoint: Checkpoint, settings: Mapping[str, Value], dtype: torch.dtype, device: torch.device
     ) -> None:
+        kind = transformers.LlavaForConditionalGeneration
         if tower := checkpoint.tower:
             config = original_config(checkpoint.config, tower.config)
-            weights = {"state_dict": renamed(checkpoint.tensors() | tower.tensors())}
+            # An adapter's base may be Vicuna, which has no projector.
+            tensors = renamed(checkpoint.tensors() | trained_whole(checkpoint) | tower.tensors())
+            self.network = load_tensors(kind, config, dtype, device, tensors)
+            merge_adapter(checkpoint, self.network, lambda name: [_new_name(name) or name])
             self.image_id, vocabulary = config.image_token_id, config.text_config.vocab_size
         else:
-            config, weights = transformers.LlavaConfig.from_dict(checkpoint.config), checkpoint.pretrained
+            config = transformers.LlavaConfig.from_dict(checkpoint.config)
+            self.network = load_network(kind, config, dtype, device, checkpoint)
             # llava-hf adds 64 rows of random numbers, from <image> on, which the original never had.
             self.image_id = vocabulary = config.image_token_id
-        self.network = load_network(
-            transformers.LlavaForConditionalGeneration, config, dtype, device, weights
-        )
         self.head = Head(self.network.lm_head.weight[:vocabulary])
         self.max_length = config.text_config.max_position_embeddings
-        self.tokenizer = transformers.LlamaTokenizer.from_pretrained(
-            **checkpoint.pretrained
-        ).backend_tokenizer
-        self.tokenizer.encode_special_tokens = True
-        self.tokenizer.no_padding()  # a fine-tune's tokenizer.json may have either turned on
-        self.tokenizer.no_truncation()
+        self.tokenizer = plain_backend(load_tokenizer(checkpoint, transformers.LlamaTokenizer))
         if self.tokenizer.get_vocab_size() < vocabulary:
             raise MirageError(
                 f"{checkpoint.source} lacks its tokenizer.model. Give --model a whole checkpoint."
@@ -154,9 +154,10 @@ def original_config(original: Mapping[str, Any], tower: Mapping[str, Any]) -> An
 
 def renamed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The original's and its tower's tensors under the library's names, less CLIP's text half."""
-    return {
-        new + name[found.end() :]: tensor
-        for name, tensor in tensors.items()
-        for old, new in _ORIGINAL_NAMES.items()
-        if (found := re.match(old, name))
-    }
+    return {new: tensor for name, tensor in tensors.items() if (new := _new_name(name))}
+
+
+def _new_name(name: str) -> str | None:
+    name = name.removeprefix("model.vision_tower.vision_tower.")  # a tower inside the model, as in training
+    matches = ((re.match(old, name), new) for old, new in _ORIGINAL_NAMES.items())
+    return next((new + name[found.end() :] for found, new in matches if found), None)

@@ -9,18 +9,19 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from mirage_shared.naming import Value
 from stage1_extract.conditions.registry import Prompt
-from stage1_extract.models.base import Model, Tokens, View, load_network
+from stage1_extract.models.adapters import merge_adapter
+from stage1_extract.models.base import Model, Tokens, View
 from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.clip_pixels import normalised
 from stage1_extract.models.head import Head
+from stage1_extract.models.loading import load_tensors
 from stage1_extract.models.qwen_vl_tokenizer import qwen_tokenizer
 from stage1_extract.models.qwen_vl_vision import IMAGE_TOKENS, Tower
 
-_VISUAL = "transformer.visual."
 _CHAT_SYSTEM = "You are a helpful assistant."
 _NAMES = {
     "transformer.wte": "model.embed_tokens",
@@ -55,9 +56,9 @@ class QwenVL(Model):
         # The tower goes first, so that the language model is placed in the memory that is left.
         self.tower.load_state_dict({name: t.to(device, dtype) for name, t in visual.items()}, assign=True)
         config = language_config(checkpoint.config)
-        self.network = load_network(
-            transformers.Qwen2ForCausalLM, config, dtype, device, {"state_dict": language}
-        )
+        self.network = load_tensors(transformers.Qwen2ForCausalLM, config, dtype, device, language)
+        both = nn.ModuleDict({"language_model": self.network, "visual": self.tower})
+        merge_adapter(checkpoint, both, _new_names)
         self.stop_ids = frozenset(self._ids(("<|endoftext|>", "<|im_end|>")))
         self.network.generation_config.eos_token_id = sorted(self.stop_ids)
         self.head = Head(self.network.lm_head.weight)
@@ -128,14 +129,17 @@ def language_config(config: Mapping[str, Any]) -> Any:
 
 def renamed(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The language model's tensors under Qwen2's names, and the tower's."""
-    language: dict[str, Tensor] = {}
-    visual = {}
+    language = {}
     for old, tensor in tensors.items():
-        name = re.sub("|".join(map(re.escape, _NAMES)), lambda found: _NAMES[found[0]], old)
-        if old.startswith(_VISUAL):
-            visual[old.removeprefix(_VISUAL)] = tensor
-        elif "{}" in name:
-            language |= {name.format(part): block for part, block in zip("qkv", tensor.chunk(3), strict=True)}
-        else:
-            language[name] = tensor
-    return language, visual
+        names = _new_names(old)
+        language |= dict(zip(names, tensor.chunk(3) if len(names) > 1 else [tensor], strict=True))
+    seeing = [name for name in language if name.startswith("visual.")]
+    return language, {name.removeprefix("visual."): language.pop(name) for name in seeing}
+
+
+def _new_names(old: str) -> list[str]:
+    """Three for the attention's input, which is one matrix there."""
+    if old.startswith("transformer.visual."):
+        return [old.removeprefix("transformer.")]
+    name = re.sub("|".join(map(re.escape, _NAMES)), lambda found: _NAMES[found[0]], old)
+    return [name.format(part) for part in "qkv"] if "{}" in name else [name]

@@ -17,17 +17,32 @@ from stage1_extract.models.base import Model
 from stage1_extract.models.chat import Chat
 from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.devices import DTYPES, choose_device, choose_dtype, out_of_memory
+from stage1_extract.models.instructblip import InstructBlip
+from stage1_extract.models.internvl import InternVL
 from stage1_extract.models.llava import Llava
-from stage1_extract.models.qwen2_5_vl import Qwen25VL
+from stage1_extract.models.qwen2_vl import Qwen2VL, Qwen3VL, Qwen25VL
 from stage1_extract.models.qwen_vl import QwenVL
 from stage1_extract.models.smolvlm import SmolVLM
 
-FAMILIES: tuple[type[Model], ...] = (Llava, QwenVL, SmolVLM, Qwen25VL, Chat)  # the first that fits
+# The first that fits.
+FAMILIES: tuple[type[Model], ...] = (
+    Llava,
+    QwenVL,
+    InstructBlip,
+    SmolVLM,
+    Qwen2VL,
+    Qwen25VL,
+    Qwen3VL,
+    InternVL,
+    Chat,
+)
 
 MODELS = {
     "llava7b": "llava-hf/llava-1.5-7b-hf",
     "llava13b": "llava-hf/llava-1.5-13b-hf",
     "qwenvl": "Qwen/Qwen-VL-Chat",
+    "instructblip7b": "Salesforce/instructblip-vicuna-7b",
+    "instructblip13b": "Salesforce/instructblip-vicuna-13b",
     "smolvlm": "HuggingFaceTB/SmolVLM-256M-Instruct",
     "smolvlm500m": "HuggingFaceTB/SmolVLM-500M-Instruct",
 }
@@ -55,6 +70,7 @@ class Setup:
         if not sys.stderr.isatty():
             transformers.logging.disable_progress_bar()
         dtype = DTYPES[str(self.entry.settings["dtype"])]
+        os.environ["USE_HUB_KERNELS"] = "NO"  # some layers fetch a kernel even with `use_kernels` off
         if self.device.type == "mps":  # loading on several threads can crash there
             os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
         try:
@@ -69,8 +85,13 @@ class Setup:
 def _mend(error: Exception) -> str:
     if isinstance(error, RuntimeError) and out_of_memory(error):
         return "Free some memory or add a GPU."
-    if isinstance(error, ImportError) or "torchvision" in str(error).lower():
-        return "Install what it needs. For a model that also takes videos: pip install torchvision"
+    if "torchvision" in str(error).lower():
+        return (
+            "transformers has no way to read this model's images with Pillow. Install the "
+            f"matching torchvision: {sys.executable} -m pip install torchvision torch=={torch.__version__}"
+        )
+    if isinstance(error, ImportError):
+        return f"Install what it needs, with {sys.executable} -m pip install."
     return "Check that the checkpoint is whole. If a download broke off, run the same command again."
 
 
@@ -100,7 +121,8 @@ def resolve_setup(
     if family is None:
         raise MirageError(
             f"{spec.name} has the model type {checkpoint.config.get('model_type')!r}, which is not an "
-            "image-text model that transformers knows. Remote code is never run. See `extract list`."
+            "image-text model that transformers knows. Remote code is never run. Use the model's copy for "
+            "transformers, whose name often ends in -hf, or see `extract list`."
         )
     native = checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype") or ""
     precision = choose_dtype(given.pop("dtype", dtype), place, native)
@@ -117,9 +139,8 @@ def resolve_setup(
         if settings[key] not in choices:
             raise unknown(key, str(settings[key]), choices)
     settings |= {"dtype": precision, "revision": checkpoint.revision()}
-    return Setup(
-        Entry(_name(checkpoint), settings, family.defaults, family.recipe), family, checkpoint, place
-    )
+    entry = Entry(_name(checkpoint), settings, family.defaults, family.recipe + checkpoint.corrections())
+    return Setup(entry, family, checkpoint, place)
 
 
 def _name(checkpoint: Checkpoint) -> str:

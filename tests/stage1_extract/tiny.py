@@ -3,12 +3,14 @@
 import base64
 import io
 import json
+import re
 
 import sentencepiece
 import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from stage1_extract.conditions.paper import ICD_PREFIXES
 from stage1_extract.models.qwen_vl_vision import Tower
 
 SENTENCES = [
@@ -148,7 +150,7 @@ def gemma3(folder):
     return save(folder, tf.Gemma3ForConditionalGeneration(config), processor)
 
 
-def qwen2_5_vl(folder):
+def qwen_grid(folder, kind, vision, chat="<|im_start|>assistant\n", **language):
     marks = [
         "<|image_pad|>",
         "<|video_pad|>",
@@ -160,22 +162,83 @@ def qwen2_5_vl(folder):
     tokenizer = byte_tokenizer(marks)
     image, video, start, end = tokenizer.convert_tokens_to_ids(marks[:4])
     picture = "<|vision_start|><|image_pad|><|vision_end|>"
-    tokenizer.chat_template = template(
-        "", "<|im_start|>{{ m.role + '\n' }}", picture, "<|im_end|>\n", "<|im_start|>assistant\n"
-    )
+    tokenizer.chat_template = template("", "<|im_start|>{{ m.role + '\n' }}", picture, "<|im_end|>\n", chat)
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
-    vision = {"depth": 2, "hidden_size": 16, "intermediate_size": 24, "num_heads": 2, "out_hidden_size": 32}
-    config = tf.Qwen2_5_VLConfig(
+    config = kind.config_class(
         text_config=LANGUAGE
+        | language
         | {"vocab_size": len(tokenizer), "rope_parameters": rope, "bos_token_id": 0, "eos_token_id": 1},
-        vision_config=vision | {"patch_size": 4, "window_size": 16, "fullatt_block_indexes": [1]},
+        vision_config={"depth": 2, "num_heads": 2, "patch_size": 4} | vision,
         image_token_id=image,
         video_token_id=video,
         vision_start_token_id=start,
         vision_end_token_id=end,
     )
     images = tf.Qwen2VLImageProcessorPil(patch_size=4, size={"shortest_edge": 64, "longest_edge": 2048})
-    return save(folder, tf.Qwen2_5_VLForConditionalGeneration(config), tokenizer, images)
+    return save(folder, kind(config), tokenizer, images)
+
+
+QWEN_VISION = {"hidden_size": 16, "intermediate_size": 24, "out_hidden_size": 32}
+DEEPSTACK = QWEN_VISION | {"num_position_embeddings": 9, "deepstack_visual_indexes": [0, 1, 2], "depth": 3}
+
+
+def qwen2_vl(folder):
+    return qwen_grid(folder, tf.Qwen2VLForConditionalGeneration, {"embed_dim": 16, "hidden_size": 32})
+
+
+def qwen2_5_vl(folder):
+    windows = {"window_size": 16, "fullatt_block_indexes": [1]}
+    return qwen_grid(folder, tf.Qwen2_5_VLForConditionalGeneration, QWEN_VISION | windows)
+
+
+def qwen3_vl(folder):
+    return qwen_grid(folder, tf.Qwen3VLForConditionalGeneration, DEEPSTACK, head_dim=8)
+
+
+def qwen3_vl_moe(folder):
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "head_dim": 8}
+    return qwen_grid(folder, tf.Qwen3VLMoeForConditionalGeneration, DEEPSTACK, **experts)
+
+
+def internvl(folder):
+    named = {"start_image_token": "<img>", "end_image_token": "</img>"}
+    named |= {"context_image_token": "<IMG_CONTEXT>", "video_token": "<video>"}
+    tokenizer = byte_tokenizer([*named.values(), "<|im_start|>", "<|im_end|>"], **named)
+    tokenizer.chat_template = template(
+        "", "<|im_start|>{{ m.role + '\n' }}", "<IMG_CONTEXT>\n", "<|im_end|>\n", "<|im_start|>assistant\n"
+    )
+    config = tf.InternVLConfig(
+        text_config=LANGUAGE | {"model_type": "qwen2", "vocab_size": len(tokenizer)},
+        vision_config=VISION | {"image_size": [32, 32], "patch_size": [8, 8]},
+        image_token_id=tokenizer.context_image_token_id,
+        image_seq_length=4,
+    )
+    images = tf.GotOcr2ImageProcessorPil(size={"height": 32, "width": 32}, max_patches=4)
+    save(folder, tf.InternVLForConditionalGeneration(config), tokenizer, images)
+    (folder / "processor_config.json").write_text(
+        '{"processor_class": "InternVLProcessor", "image_seq_length": 4}'
+    )
+    return folder
+
+
+def instructblip(folder):
+    llama_tokenizer(folder)
+    tokenizer = tf.LlamaTokenizer.from_pretrained(folder, add_bos_token=True)
+    words = sorted(
+        {*re.findall(r"\w+|\S", " ".join([*SENTENCES, *ICD_PREFIXES, "car dining table"]).lower())}
+    )
+    marks = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    reader = tf.BertTokenizer({word: i for i, word in enumerate([*marks, *words])})
+    images = tf.BlipImageProcessorPil(size={"height": 32, "width": 32})
+    processor = tf.InstructBlipProcessor(images, tokenizer, reader, num_query_tokens=8)
+    config = tf.InstructBlipConfig(
+        text_config=LANGUAGE | {"model_type": "llama", "vocab_size": len(tokenizer)},
+        vision_config=VISION,
+        qformer_config=VISION | {"vocab_size": len(reader), "max_position_embeddings": 64},
+        num_query_tokens=8,
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+    )
+    return save(folder, tf.InstructBlipForConditionalGeneration(config), processor)
 
 
 def llama_tokenizer(folder):

@@ -20,6 +20,62 @@ def gpus(monkeypatch):
     return pretend
 
 
+@pytest.fixture
+def unseen_gpu(monkeypatch, tmp_path):
+    """torch for CUDA 13 finds no device, and the driver's tool says this."""
+
+    def pretend(said, status=0):
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{said}'\nexit {status}\n")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        monkeypatch.setattr(torch.version, "cuda", "13.0")
+
+    return pretend
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda", "cuda:0"])
+def test_an_old_driver_stops_the_run_unless_the_cpu_is_asked_for(device, unseen_gpu):
+    unseen_gpu("NVIDIA A100, 535.104.05")
+    with pytest.raises(
+        MirageError, match=r"A100.*needs driver 580.*535\.104.*TORCH_INDEX=.*cu126.*--device cpu"
+    ):
+        choose_device(device)
+    assert choose_device("cpu").type == "cpu"
+
+
+def test_other_causes_of_an_unseen_gpu_are_named(unseen_gpu, monkeypatch):
+    unseen_gpu("Failed to initialize NVML: Driver/library version mismatch", 18)
+    with pytest.raises(MirageError, match=r"version mismatch.*does not start"):
+        choose_device("auto")
+    unseen_gpu("NVIDIA H100, 590.48")
+    monkeypatch.setattr(torch.version, "cuda", None)
+    with pytest.raises(MirageError, match=r"a build without CUDA.*cu130"):
+        choose_device("auto")
+
+
+def test_a_job_that_was_given_no_gpu_runs_on_the_cpu(unseen_gpu, monkeypatch):
+    unseen_gpu("No devices were found", 6)
+    assert choose_device("auto").type == "cpu"
+    unseen_gpu("NVIDIA A100, 535.104.05")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert choose_device("auto").type == "cpu"
+
+
+def test_a_gpu_that_torch_has_no_kernels_for_stops_the_run(gpus, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90a", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "V100")
+    for capability in ((8, 9), (9, 0), (13, 0)):
+        gpus(24, capability=capability)
+        assert choose_device("auto") == CUDA
+    gpus(24, capability=(7, 0))
+    with pytest.raises(MirageError, match=r"V100.*no kernels for compute capability 7\.0.*cu126"):
+        choose_device("auto")
+
+
 def test_a_model_spreads_only_if_no_gpu_holds_it(gpus):
     gpus(5, 24)
     assert placement(CUDA, 14 * 10**9) == {"device_map": {"": torch.device("cuda:1")}}

@@ -28,6 +28,8 @@ FAMILIES = [
     "qwenvl",
     "qwenvl:format=chatml",
     "qwen2_5_vl",
+    "internvl",
+    "instructblip",
     "llava_next",
     "gemma3",
 ]
