@@ -65,8 +65,8 @@ def memvr(
     mlp: Tensor, at: At, ratio: float = 0.12, threshold: float = 0.75, first: str = "auto", last: str = "auto"
 ) -> Tensor:
     """The image, mixed into the MLP's output after the first uncertain layer (MemVR, Zou et al. 2024)."""
-    start = at.layers * 6 // 32 if first == "auto" else int(first)
-    stop = max(start, at.layers * 16 // 32 - 1) if last == "auto" else int(last)
+    start = (6 * at.layers + 16) // 32 if first == "auto" else int(first)
+    stop = max(start, (15 * at.layers + 16) // 32) if last == "auto" else int(last)
     if not _within(at, start + 1, stop + 1):
         return mlp
     top = at.logits.topk(10).values.log_softmax(-1)
