@@ -13,6 +13,7 @@ import torch
 
 from mirage_shared.cache.store import Cache, SetupStore
 from mirage_shared.errors import MirageError, log
+from mirage_shared.questions.image_files import remember_folders
 from mirage_shared.stopping import sigterm_as_interrupt
 from stage1_extract.conditions.registry import Variant
 from stage1_extract.data.subjects import Selection
@@ -57,10 +58,12 @@ def extract(
 ) -> Extraction:
     """Run `model` on `data` under each condition, and cache the logits. Takes `extract`'s options."""
     request = Request.among(locals())
-    variants, share, root, setup = request.variants(), choose_shard(shard), Cache(cache), request.setup
+    share, root, variants, setup = choose_shard(shard), Cache(cache), request.variants(), request.setup
     store = root.setup(setup.entry)
     inventory = Inventory(store, variants)
     selection = request.select(variants, inventory.images())
+    for each in request.questions:
+        remember_folders(root.root, each, request.folders)
     run = _Run(setup, root, store, inventory, selection, share, variants, insisted=bool(condition))
     # A family may have learnt to pack since its first rows were cached.
     if store.is_whole() and not (store.facts()["packed"] or setup.family.known_to_pack):

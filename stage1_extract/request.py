@@ -1,11 +1,12 @@
 """The options that every run of a model takes, and the setup, variants and images that they name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mirage_shared.cache.store import Cache
 from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
 from mirage_shared.presets import Preset, find_preset
@@ -50,6 +51,7 @@ class Request:
 
     def __post_init__(self) -> None:
         load_plugins(several(self.plugin))
+        self.folders = image_folders(several(self.images))
         self.questions = load_data(arrived(several(self.data)) if self.skip_missing else several(self.data))
 
     @property
@@ -76,13 +78,15 @@ class Request:
 
     def variants(self, default: Sequence[str] = ()) -> list[Variant]:
         """`clean`, then the conditions named, or else `default`, or else the paper's."""
-        return parse_variants(several(self.condition) or default, self.chosen_preset)
+        named = parse_variants(several(self.condition) or default, self.chosen_preset)
+        entries = Cache(self.cache).filed_as(self.setup.entry, [variant.entry for variant in named])
+        return [replace(variant, entry=entry) for variant, entry in zip(named, entries, strict=True)]
 
     def select(self, variants: Sequence[Variant], known: frozenset[str]) -> Selection:
         """The questions, joined to their images. A `known` hash has been decoded before."""
         return select(
             self.questions,
-            image_folders(several(self.images)),
+            self.folders,
             limit=self.limit_images,
             skip_missing=self.skip_missing,
             known=known,

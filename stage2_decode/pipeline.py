@@ -8,10 +8,10 @@ from mirage_shared.decoders.choice import Wish, wishes
 from mirage_shared.decoders.settings import check_settings_apply, sweeps
 from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
-from mirage_shared.questions.rows import Data
 from stage2_decode.loading.coverage import Reading, line_up
-from stage2_decode.loading.data import CachedData, read_tables, relabel
+from stage2_decode.loading.data import CachedData, read_tables
 from stage2_decode.loading.lookup import NotCached, choose_data, choose_setups
+from stage2_decode.loading.question_file import QuestionFile
 from stage2_decode.loading.questions import Questions
 from stage2_decode.loading.setups import CachedSetup, read_setups
 from stage2_decode.plan.request import Request
@@ -52,7 +52,7 @@ def _plan(request: Request, wished: Sequence[Wish]) -> list[_Plan]:
     lacking: list[tuple[CachedSetup, CachedData, NotCached]] = []
     for setup in setups:
         own = [data for data in cached if data.covered.keys() & setup.tables]
-        data = [relabel(one, own) if isinstance(one, Data) else one for one in chosen]
+        data = [one.relabel(own) if isinstance(one, QuestionFile) else one for one in chosen]
         setup.look_at(data := [one for one in data if request.data or one in own])
         alike: dict[tuple[Reading, ...], dict[CachedData, Mask]] = defaultdict(dict)
         for one in data:

@@ -1,6 +1,7 @@
 """The present version of each condition's code. Rows made by another version are never served."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 
 from mirage_shared.naming import Entry
 
@@ -23,6 +24,8 @@ BUILT_IN = {
 
 # A user's condition adds its own here when its file is loaded: a hash of its source, taken on demand.
 USERS: dict[str, Callable[[], str]] = {}
+# And the hashes that release 0.1.0 could have taken of the same source.
+FORMER: dict[str, Callable[[], Collection[str]]] = {}
 
 
 def recipe(condition: str) -> str | None:
@@ -30,5 +33,11 @@ def recipe(condition: str) -> str | None:
     return USERS[condition]() if condition in USERS else BUILT_IN.get(condition)
 
 
+def is_unchecked(variant: Entry) -> bool:
+    """Whether a user's code made it and is not loaded. A later built-in may have taken its name."""
+    is_hash = re.fullmatch(r"[0-9a-f]{12}", variant.recipe) is not None
+    return variant.name not in USERS and (is_hash or variant.name not in BUILT_IN)
+
+
 def is_current(variant: Entry) -> bool:
-    return recipe(variant.name) in (None, variant.recipe)
+    return is_unchecked(variant) or recipe(variant.name) == variant.recipe

@@ -1,6 +1,6 @@
 """A hash of the code and values behind a user's condition, so that an edit never meets the old logits.
 
-It follows the objects that will run, and takes functions by their syntax, which is the same in every Python.
+It follows the objects that will run, and takes functions by their syntax trees, less their docstrings.
 """
 
 import ast
@@ -25,14 +25,54 @@ from mirage_shared.naming import digest
 
 _INSTALLED = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
 _OURS = ("mirage_shared", "stage1_extract", "stage2_decode")
+_READS_DOCSTRINGS = "__doc__|getdoc"  # then they are values: a prompt may be kept in one
 
 
 def fingerprint(function: Callable[..., Any]) -> str:
-    return digest(_Walk().describe(inspect.unwrap(function), users=True))
+    docstrings: list[str] = []
+    code = _describe(function, lambda tree: _outline(_undocumented(tree, docstrings)))
+    return digest([code, docstrings] if re.search(_READS_DOCSTRINGS, str(code)) else code)
+
+
+def former_fingerprints(function: Callable[..., Any]) -> set[str]:
+    """What release 0.1.0 made of this code, with its docstrings and before it had any."""
+    printed = _describe(function, ast.unparse)
+    bare = _describe(function, lambda tree: ast.unparse(_undocumented(tree, [])))
+    return {digest(printed)} if re.search(_READS_DOCSTRINGS, str(bare)) else {digest(printed), digest(bare)}
+
+
+def _describe(function: Callable[..., Any], syntax: Callable[[ast.AST], Any]) -> Any:
+    return _Walk(syntax).describe(inspect.unwrap(function), users=True)
+
+
+def _undocumented(tree: ast.AST, docstrings: list[str]) -> ast.AST:
+    """Moves the docstrings of a definition, and of those inside it, to `docstrings`."""
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            continue
+        if (text := ast.get_docstring(node, clean=False)) is not None:
+            docstrings.append(text)
+            node.body = node.body[1:] or [ast.Pass()]
+    return tree
+
+
+def _outline(node: Any) -> Any:
+    """A syntax tree as JSON. Pythons differ in empty fields and empty parts of f-strings, so those go."""
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.JoinedStr):
+        return {"f": [part for part in map(_outline, node.values) if part != "''"]}
+    if isinstance(node, ast.AST):
+        fields = {name: _outline(item) for name, item in ast.iter_fields(node) if item}
+        return [type(node).__name__, fields]
+    return [_outline(item) for item in node] if isinstance(node, list) else node
 
 
 class _Walk:
-    def __init__(self) -> None:
+    """Cached ids rest on every detail of what this returns."""
+
+    def __init__(self, syntax: Callable[[ast.AST], Any]) -> None:
+        self.syntax = syntax
         self.seen: dict[int, Any] = {}  # holds each object, so that its id is not reused
 
     def describe(self, value: Any, users: bool = False) -> Any:
@@ -66,7 +106,7 @@ class _Walk:
         closure = [cell.cell_contents for cell in function.__closure__ or ()]
         named = {name: function.__globals__[name] for name in names if name in function.__globals__}
         defaults = [function.__defaults__, function.__kwdefaults__]
-        return [ast.unparse(tree), self.describe([defaults, closure, named, list(_imported(tree))])]
+        return [self.syntax(tree), self.describe([defaults, closure, named, list(_imported(tree))])]
 
     def _instance(self, value: Any) -> Any:
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):  # arrays, tensors, images

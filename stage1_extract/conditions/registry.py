@@ -15,7 +15,7 @@ from mirage_shared.errors import MirageError, unknown
 from mirage_shared.naming import Entry, Spec, Value, digest, swept
 from mirage_shared.plugins import failure
 from mirage_shared.presets import Preset
-from stage1_extract.conditions.fingerprint import fingerprint
+from stage1_extract.conditions.fingerprint import fingerprint, former_fingerprints
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Settings = Mapping[str, Any]
@@ -142,13 +142,14 @@ def condition(function: Any = None, *, rows: str | None = None, version: Value |
             else f"The condition {name} must return the changed {changes}, and not yield."
         )
     built_in(rows=rows or "all")(function)
-    defaults = CONDITIONS[name].defaults
+    defaults = dict(CONDITIONS[name].defaults)  # a bare name means them, so they count under any version
 
     def recipe() -> str:  # taken later, when the functions below this one exist
         code = fingerprint(function) if version is None else digest(["version", str(version), defaults])
         return digest([code, changes, rows or "all"]) if changes in EDITS else code
 
     recipes.USERS[name] = recipe
+    recipes.FORMER[name] = lambda: former_fingerprints(function) if version is None else ()
     return function
 
 

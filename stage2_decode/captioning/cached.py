@@ -12,6 +12,7 @@ from mirage_shared.decoders.sampling import Sampler
 from mirage_shared.errors import MirageError, log, unknown
 from mirage_shared.naming import Entry, Spec, Value
 from stage2_decode.captioning.runs import Caption, Run, image_key
+from stage2_decode.loading.lookup import pick_setup
 
 
 class CachedRuns:
@@ -132,7 +133,7 @@ def _order(run: Run) -> tuple[object, ...]:
 
 
 def _setup(text: str, setups: dict[Entry, str]) -> Entry:
-    if found := naming.pick(text, list(setups)):
+    if found := pick_setup(text, list(setups)):
         return found
     raise unknown("model with captions", text, setups.values())
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from mirage_shared import recipes
+from mirage_shared.checkpoints import is_superseded
 from stage2_decode.loading.data import read_tables
 from stage2_decode.loading.setups import read_setups
 
@@ -15,6 +15,7 @@ def info_records(root: Path) -> list[dict[str, Any]]:
     records = []
     for setup in setups:
         setup.look_at(cached)
+        superseded = is_superseded(setup.store.entry, [other.store.entry for other in setups])
         for data in cached:
             for variant, tables in sorted(variants[setup].items(), key=lambda item: item[0].name != "clean"):
                 if not (asked := data.asked(tables)).any():
@@ -33,7 +34,7 @@ def info_records(root: Path) -> list[dict[str, Any]]:
                         "condition": setup.labels.get(variant, variant.label),
                         "n": n,
                         "coverage": n / len(asked),
-                        "status": status if recipes.is_current(variant) else "outdated",
+                        "status": status if variant in setup.asked and not superseded else "outdated",
                         "hidden_states": all(path.exists() for path in (setup.store.head_path, *files)),
                     }
                 )

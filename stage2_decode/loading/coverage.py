@@ -26,6 +26,12 @@ def line_up(
     request: Request, setup: CachedSetup, data: CachedData, wished: Sequence[Wish]
 ) -> tuple[tuple[Reading, ...], Mask]:
     """What can be served, and the rows that all of it covers."""
+    if data.changed and not request.allow_partial:
+        lack = (
+            f"{len(data.changed):,} of the images of {data.label}, such as {min(data.changed)}, changed "
+            f"after they were extracted for {setup.label}."
+        )
+        raise NotCached(lack, request, setup.label, data.name)
     cached = setup.variants_for(data)
     picked = {text: naming.pick(text, cached) for wish in wished for text in ("clean", *wish.conditions)}
     needed = dict.fromkeys(["clean", *(text for wish in wished if wish.needed for text in wish.conditions)])
@@ -52,7 +58,7 @@ def line_up(
                 *(decoder.name, texts[-1], data.label),
             )
     used = {variant for reading in readings for variant in reading.variants}
-    for name in sorted({variant.name for variant in used if recipes.recipe(variant.name) is None}):
+    for name in sorted({variant.name for variant in used if recipes.is_unchecked(variant)}):
         log.warning("The code of %s is not loaded, so its logits may predate an edit. Add --plugin.", name)
     served = np.logical_and.reduce([served, *(rows[text] for text in variants if variants[text] in used)])
     if not served.any():
@@ -80,9 +86,9 @@ def _cached_rows(request: Request, setup: CachedSetup, data: CachedData, variant
 
 def _lacking(request: Request, setup: CachedSetup, data: CachedData, missing: list[str]) -> MirageError:
     cached = setup.variants_for(data)
-    stored = [variant.entry for variant in setup.store.variants()]
+    stored = setup.store.variants()
     name = Spec.parse(missing[0]).name
-    known = dict.fromkeys([*recipes.BUILT_IN, *recipes.USERS, *(variant.name for variant in stored)])
+    known = dict.fromkeys([*recipes.BUILT_IN, *recipes.USERS, *(each.entry.name for each in stored)])
     if name not in known and missing[0] in request.conditions:
         return unknown("condition", name, known)
     if not cached:
@@ -93,6 +99,6 @@ def _lacking(request: Request, setup: CachedSetup, data: CachedData, missing: li
         f"{setup.label} has no {' or '.join(missing)} logits for {data.label}, "
         f"only: {', '.join(setup.labels[variant] for variant in cached)}."
     )
-    if any(variant.name == name and not recipes.is_current(variant) for variant in stored):
+    if any(each.entry.name == name and not each.is_current() for each in stored):
         lack += f" The {name} logits in the cache were made by another version of its code."
     return NotCached(lack, request, setup.label, data.name, missing)

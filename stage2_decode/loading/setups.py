@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mirage_shared import naming, recipes
+from mirage_shared import naming
 from mirage_shared.arrays import Indices
 from mirage_shared.cache.store import Cache, SetupStore
 from mirage_shared.decoders.sources import Vocabulary
@@ -20,7 +20,7 @@ from stage2_decode.loading.stored import Pair, Places
 class CachedSetup:
     def __init__(self, store: SetupStore, label: str) -> None:
         self.store, self.label = store, label
-        self.asked = {v.entry: set(v.asked()) for v in store.variants() if recipes.is_current(v.entry)}
+        self.asked = {v.entry: set(v.asked()) for v in store.variants() if v.is_current()}
         self.labels = naming.labels(list(self.asked))
         self.tables = {table for tables in self.asked.values() for table in tables}
         self.pairs: dict[Pair, int] = {}

@@ -27,6 +27,10 @@ def select(comparison: Comparison, metric: str, tuned: Collection[tuple[str, str
     Variants compete too, if they differ only in `tuned`: pairs of a condition and one of its settings.
     """
     questions = comparison.questions
+    if len({source.name for source in questions.sources}) < len(questions.sources):
+        raise MirageError(
+            f"--select would pool two versions of one data ({', '.join(questions.names)}). Choose one."
+        )
     held_out = questions.image % 2 == 1
     picking, scoring = questions.only(~held_out), questions.only(held_out)
     for name, *sizes in zip(questions.names, picking.counts, scoring.counts, strict=True):

@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from mirage_shared import recipes
 from mirage_shared.cache.files import (
     damaged,
     listing,
@@ -87,6 +89,24 @@ class VariantStore:
         write_whole(path.with_suffix(".safetensors"), safetensors.numpy.save({"hidden": hidden}))
         write_whole(path, content)  # last: this is the commit
 
+    def is_current(self) -> bool:
+        """Whether the condition's code, as it is now, made these rows.
+
+        Release 0.1.0 hashed a user's docstrings too. Once its hash is seen to fit, the present hash is
+        noted beside the rows, which then outlive an edit that only the former hash would notice.
+        """
+        name = self.entry.name
+        if (current := recipes.is_current(self.entry)) or name not in recipes.USERS:
+            return current
+        noted = self.path / "recipes" / f"{recipes.recipe(name)}.json"
+        if noted.exists():
+            return True
+        if self.entry.recipe not in recipes.FORMER.get(name, tuple)():
+            return False
+        with suppress(MirageError):  # a read-only cache is still served
+            _write_json(noted, {"recipe": noted.stem})
+        return True
+
     def asked(self) -> list[str]:
         """The data tables that some run set out to compute. A row of theirs that is absent is unfinished."""
         return [path.stem for path in listing(self.path / "asked", "*.json")]
@@ -132,7 +152,7 @@ class SetupStore:
         return VariantStore(self.path / entry.folder, self.entry, entry)
 
     def variants(self) -> list[VariantStore]:
-        """All of them, those of an outdated recipe too: see `recipes.is_current`."""
+        """All of them, those of an outdated recipe too: see `VariantStore.is_current`."""
         return [self.variant(_read_entry(path)) for path in listing(self.path, "*/variant.json")]
 
     def create(self, tokens: pa.Table, head: Mapping[str, NDArray[Any]], facts: Mapping[str, Any]) -> None:
@@ -161,6 +181,18 @@ class Cache:
 
     def setups(self) -> list[SetupStore]:
         return [self.setup(_read_entry(path)) for path in listing(self.path, "*/setup.json")]
+
+    def filed_as(self, setup: Entry, variants: Sequence[Entry]) -> list[Entry]:
+        """`variants`, each under a former id if the setup has its rows there. The id seeds the draws."""
+        # Every setup, so that all the rows of a loaded plugin get their note.
+        stores = [each for store in self.setups() for each in store.variants()] if recipes.USERS else []
+        current = [each for each in stores if each.entry.name in recipes.USERS and each.is_current()]
+        filed = {
+            replace(each.entry, recipe=recipes.USERS[each.entry.name]()): each.entry
+            for each in current
+            if each.setup == setup
+        }
+        return [filed.get(variant, variant) for variant in variants]
 
     def read_data(self, table_name: str) -> tuple[str, pa.Table]:
         """The data's own name, and its rows in the question file's order."""

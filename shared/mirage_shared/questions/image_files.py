@@ -1,13 +1,17 @@
 """Where the images that questions name are on this machine."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from mirage_shared.errors import MirageError
+from mirage_shared.naming import digest
 from mirage_shared.questions.built_in import downloads
-from mirage_shared.questions.rows import Question
+from mirage_shared.questions.rows import Data, Question
+from mirage_shared.writing import write_files
 
 
 def image_folders(given: Iterable[str | Path]) -> list[Path]:
@@ -24,6 +28,33 @@ def search_path(home: Path, given: Sequence[Path]) -> list[Path]:
     if home.parent == downloads() and home.name in ("val2014", "gqa"):
         return [*given, *(folder / home.name for folder in given if (folder / home.name).is_dir()), home]
     return list(given) or [home]
+
+
+def remember_folders(cache: Path, data: Data, given: Sequence[Path]) -> None:
+    """Note the `--images` of a question file's extraction, for `decode` to see whether they change.
+
+    The note is among this user's downloads, since a cache holds no path of the machine that wrote it.
+    """
+    with suppress(MirageError, OSError):  # a read-only home must not stop a run
+        if given:
+            folders = json.dumps([str(folder.absolute()) for folder in given])
+            write_files({_note(cache, data): folders.encode()}, "")
+        else:
+            _note(cache, data).unlink(missing_ok=True)
+
+
+def remembered_folders(cache: Path, data: Data) -> list[Path]:
+    """Where `extract` last looked for the images of `data`."""
+    try:
+        return [Path(folder) for folder in json.loads(_note(cache, data).read_bytes())]
+    except (OSError, ValueError):
+        return [data.folder]
+
+
+def _note(cache: Path, data: Data) -> Path:
+    return (
+        downloads() / "image-folders" / digest([str(cache.resolve()), str(data.folder.resolve()), data.name])
+    )
 
 
 def locate(question: Question, folders: Sequence[Path]) -> Path | bytes | None:
