@@ -1,48 +1,52 @@
 """`score`: the usual metrics of an answer file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mirage_shared.errors import MirageError
-from mirage_shared.questions.sources import load_data
-from stage2_decode.answers.joining import Answered, join_answers
-from stage2_decode.answers.reading import read_answers
+from mirage_shared.questions.columns import Columns
+from mirage_shared.questions.sources import load_data, name_of
+from stage2_decode.answers.joining import Answered, join_answers, own_data
 from stage2_decode.display.records import frame
 from stage2_decode.plan.request import user_path
 from stage2_decode.scoring.benchmarks import scores_by_category
-from stage2_decode.scoring.results import Extent, Method, Result, Scores
+from stage2_decode.scoring.results import Extent, Method, Result, Scores, mean_of
 
 if TYPE_CHECKING:
     import polars as pl
 
 
+Specs = str | Path | Sequence[str | Path] | None
+Named = Mapping[str, str] | Sequence[str] | None
+
+
 def score(
-    answers: str | Path, data: str | Path | Sequence[str | Path] | None = None, *, rule: str = "strict"
+    answers: str | Path, data: Specs = None, *, rule: str = "strict", columns: Named = None
 ) -> "pl.DataFrame":
-    """Score an answer file against `data`: a row for each data or, for MME and AMBER, each category.
+    """Score an answer file, or a folder of them, against `data`.
 
-    With no `data`, the file must hold its own questions and labels, as an MME results file does.
-    `rule` says how free text is read: "strict", "pope" or "vcd".
+    There is a row for each data or, for MME and AMBER, each category. Several data also get their `mean`.
+    With no `data`, the file must hold its own labels. `rule` says how free text is read: "strict", "pope",
+    "vcd", "opera" or "mme". `columns` names unusual columns: `{"response": "raw_text"}`.
     """
-    return frame([result.record() for result in score_results(answers, data, rule)])
+    return frame([result.record() for result in score_results(answers, data, rule, columns)])
 
 
-def score_results(
-    answers: str | Path, data: str | Path | Sequence[str | Path] | None, rule: str
-) -> list[Result]:
-    file = user_path(answers)
+def score_results(answers: str | Path, data: Specs, rule: str, columns: Named = None) -> list[Result]:
+    path = user_path(answers)
+    results = [result for one in joined(path, data, rule, columns) for result in _results(one, path, rule)]
+    splits = [result for result in results if result.extent.category is None]
+    return [*results, mean_of(splits)] if len(splits) > 1 else results
+
+
+def joined(path: Path, data: Specs, rule: str, named: Named) -> list[Answered]:
     specs = [str(spec) for spec in ([data] if isinstance(data, str | Path) else data or [])]
-    if not specs or any(user_path(spec).resolve() == file.resolve() for spec in specs):
-        if not read_answers(file).has_labels:
-            raise MirageError(
-                f"{file} does not hold both responses and labels. Name its question file with --data."
-            )
-        specs = specs or [str(file.absolute())]
-    joined = join_answers(file, load_data(specs), rule)
-    return [result for answered in joined for result in _results(answered, file, rule)]
+    others = [spec for spec in specs if user_path(spec).resolve() != path.resolve()]
+    with Columns(named) as columns:
+        own = own_data(path, columns) if not specs or others != specs else []
+        return join_answers(path, [*own, *load_data(others, columns)], rule, columns, with_margins=False)
 
 
 def _results(answered: Answered, file: Path, rule: str) -> Iterator[Result]:
@@ -54,7 +58,7 @@ def _results(answered: Answered, file: Path, rule: str) -> Iterator[Result]:
     truth = np.array([question.label == "yes" for question in questions])
     p_yes, p_no = (readings == "yes").astype(float), (readings == "no").astype(float)
     categories, images = [row.category for row in questions], [row.image for row in questions]
-    method = Method(answered.model or file.stem, settings={"rule": rule})
+    method = Method(answered.model or name_of(file), settings={"rule": rule})
     for category, (n, scores) in scores_by_category(categories, images, truth, p_yes, p_no).items():
         extent = Extent(answered.data.name, n, len(questions) / len(everything), category)
         yield Result(method, extent, Scores(*map(float, scores.values())))

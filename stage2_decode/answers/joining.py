@@ -1,183 +1,181 @@
-"""Which answer belongs to which question: settled beyond doubt, or refused."""
+"""Each question's answer, read as yes or no, with its score. What casts doubt on them is said or refused."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from mirage_shared.errors import MirageError, log
-from mirage_shared.questions.benchmarks import benchmark_of
-from mirage_shared.questions.reading import splits_in
+from mirage_shared.questions.columns import Columns
+from mirage_shared.questions.reading import as_label
 from mirage_shared.questions.records import excerpt
-from mirage_shared.questions.rows import Data, Question
-from stage2_decode.answers.keys import keys
-from stage2_decode.answers.matching import Match, matches
-from stage2_decode.answers.reading import Answer, AnswerFile, read_answers
-from stage2_decode.answers.rules import Reading, Rule, find_rule, strict
+from mirage_shared.questions.rows import Data
+from stage2_decode.answers.assigning import assign, is_amber
+from stage2_decode.answers.folders import Source, read_source
+from stage2_decode.answers.matching import Match
+from stage2_decode.answers.own_labels import OwnData, own_data
+from stage2_decode.answers.reading import Answer, not_finite
+from stage2_decode.answers.rules import RULES, Reading, find_rule, read_all
 from stage2_decode.plan.request import user_path
 
+__all__ = ["Answered", "join_answers", "own_data"]
+
 _MANY = 0.25  # of the rows. RePOPE corrects fewer labels than this, and a wrong join about half.
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Answered:
+    """Each list has an item for each question, which is None where the file has no answer."""
+
     data: Data
-    answers: list[Reading | None]  # one for each question; None where the file has none
+    answers: list[Reading | None]
     model: str | None
+    margins: list[float | None] | None  # None if the file has no scores
+    prompts: list[str | None] | None  # None if it does not say what was asked
+    rows: list[Answer | None]
+
+    @property
+    def hashes(self) -> list[str | None]:
+        """Of the images' content, where the file gives them."""
+        return [(row and row.image_hash) or None for row in self.rows]
 
 
-def join_answers(file: str | Path, data: Sequence[Data], rule: str = "strict") -> list[Answered]:
-    """Each data with the file's answers to its questions, read by `rule`."""
-    read, source = find_rule(rule), read_answers(user_path(file))
-    found = _match_all(source, data)
-    _check_questions(source, data, found)
-    joined = []
-    for one in data:
-        pairs = found[one.name].pairs if one.name in found else {}
-        if one.name in found and found[one.name].by == "unchecked id":
-            _check_labels(source.path, one, pairs)
-        _warn(source.path, one, found.get(one.name))
-        _warn_of_unclear(source.path, one, pairs, read)
-        readings = [
-            read(pairs[row].response, question) if row in pairs else None
-            for row, question in enumerate(one.questions)
-        ]
-        joined.append(Answered(one, readings, source.model))
-    return joined
+def join_answers(
+    source: str | Path,
+    data: Sequence[Data],
+    rule: str = "strict",
+    columns: Columns | None = None,
+    *,
+    with_margins: bool = True,
+) -> list[Answered]:
+    """Each data with the answers that a file or a folder gives to its questions, read by `rule`."""
+    find_rule(rule)
+    path = user_path(source)
+    own = [one for one in data if isinstance(one, OwnData) and one.source.path == path]
+    if own and len(own) == len(data):
+        read = own[0].source
+        found = {one.name: Match("itself", dict(enumerate(one.answers)), set(one.answers)) for one in own}
+    else:
+        read = read_source(path, columns or Columns())
+        found = assign(read, data)
+    _check_not_labels(read, data, found)
+    return [
+        _answered(read, one, found.get(one.name, Match("", {}, set())), rule, with_margins) for one in data
+    ]
 
 
-def _is_amber(data: Data) -> bool:
-    return benchmark_of(question.category for question in data.questions) == "amber"
+def _answered(source: Source, data: Data, match: Match, rule: str, with_margins: bool) -> Answered:
+    def spread(values: Sequence[T]) -> list[T | None]:
+        by_row = dict(zip(match.pairs, values, strict=True))
+        return [by_row.get(row) for row in range(len(data.questions))]
+
+    if match.by == "unchecked id":
+        _check_labels(data, match.pairs)
+    _warn_of_join(source, data, match)
+    answers, questions = list(match.pairs.values()), [data.questions[row] for row in match.pairs]
+    responses = [answer.response for answer in answers]
+    plainly = read_all(RULES["strict"], responses, questions)
+    readings = plainly if rule == "strict" else read_all(RULES[rule], responses, questions)
+    _warn_of_unclear(source.path, answers, plainly, readings)
+    margins = _margins(source.path, answers, plainly) if with_margins else None
+    prompts = [answer.prompt for answer in answers]
+    return Answered(
+        data,
+        spread(readings),
+        source.model,
+        spread(margins) if margins else None,
+        spread(prompts) if any(prompts) else None,
+        spread(answers),
+    )
 
 
-def _of_its_split(answers: list[Answer], data: Data) -> list[Answer]:
-    """Leaves out the answers that say they belong to another of POPE's splits."""
-    splits = splits_in(data.questions[0].category) or splits_in(data.name.replace("_", "-").split("-")[-1])
-    others = {
-        category
-        for category in {answer.category for answer in answers}
-        if splits and (named := splits_in(category)) and not set(named) & set(splits)
-    }
-    return [answer for answer in answers if answer.category not in others]
-
-
-def _is_whole(match: Match, data: Data, offered: int) -> bool:
-    """Whether the data is answered so fully that spare answers cast no doubt on the match."""
-    if match.by == "unchecked id" and len(match.used) < offered and not _is_amber(data):
-        return False  # AMBER's ids are fixed, and its answer files may hold its generative task too
-    return len(match.pairs) == len(data.questions)
-
-
-def _match_all(source: AnswerFile, data: Sequence[Data]) -> dict[str, Match]:
-    """First the data that are answered whole. A partial match must then explain every answer left."""
-    found: dict[str, Match] = {}
-    for one in data:
-        offered = _of_its_split(source.answers, one)
-        for match in matches(source.path, one.questions, offered):
-            if _is_whole(match, one, len(offered)):
-                found[one.name] = match
-                break
-    used = {answer for match in found.values() for answer in match.used}
-    spare = [answer for answer in source.answers if answer not in used]
-    claimed: dict[Answer, str] = {}
-    for one in data:
-        offered = [] if one.name in found else _of_its_split(spare, one)
-        for match in matches(source.path, one.questions, offered):
-            if len(match.used) == len(offered):
-                for answer in offered:
-                    if claimed.setdefault(answer, one.name) != one.name and not splits_in(answer.category):
-                        raise _fits_both(source.path, claimed[answer], one.name)
-                found[one.name] = match
-                break
-    if spare := [answer for answer in spare if answer not in claimed]:
-        if unanswered := [one for one in data if one.name not in found]:
-            raise _refusal(source.path, unanswered[0], spare)
-        names = ", ".join(one.name for one in data)
-        log.warning(f"{source.path}: left out {len(spare):,} answers to questions that are not in {names}.")
-    return found
-
-
-def _fits_both(file: Path, first: str, second: str) -> MirageError:
-    return MirageError(f"The answers in {file} fit both {first} and {second}. Give --data only their own.")
-
-
-def _check_questions(source: AnswerFile, data: Sequence[Data], found: dict[str, Match]) -> None:
-    """One answer serves one question, and a file of labels is not a model that is always right."""
-    served: dict[Answer, tuple[str, Question]] = {}
-    for one in data:
-        for row, answer in found[one.name].pairs.items() if one.name in found else ():
-            question = one.questions[row]
-            name, first = served.setdefault(answer, (one.name, question))
-            if (first.image, first.text) != (question.image, question.text):
-                raise _fits_both(source.path, name, one.name)
-    if source.may_be_labels and all(a.response.strip().lower() == q.label for a, (_, q) in served.items()):
+def _margins(path: Path, answers: list[Answer], readings: list[Reading]) -> list[float] | None:
+    scores = [answer.score for answer in answers if answer.score]
+    if not scores:
+        return None
+    for answer in answers:
+        if not answer.score or not math.isfinite(answer.score.margin):
+            raise not_finite(answer.where)
+    bounded = sum(score.bounded for score in scores)
+    # Chances of only 0 and 1 are the answers over again, and a list with no yes and no no is no score.
+    if all(score.empty for score in scores) or 2 * sum(s.empty and not s.margin for s in scores) > len(
+        scores
+    ):
+        if not any(score.empty and score.margin for score in scores):
+            log.warning(f"{path}: most rows give neither yes nor no a chance, so its scores are not used.")
+        return None
+    signed = [
+        (answer, reading, score.margin)
+        for answer, reading, score in zip(answers, readings, scores, strict=True)
+        if reading != "other" and score.margin
+    ]
+    against = [(answer, margin) for answer, reading, margin in signed if (margin > 0) != (reading == "yes")]
+    if 2 * len(against) > len(signed):
+        answer, margin = against[0]
+        raise MirageError(
+            f"{answer.where}: its margin of {margin:.3g} contradicts its answer, {excerpt(answer.response)}, "
+            f"as in {len(against):,} of {len(signed):,} rows. A margin is yes minus no: check the columns."
+        )
+    if bounded:
         log.warning(
-            f"{source.path}: every `answer` equals its label. If that column holds the labels, "
-            "put the model's responses in one named `response`."
+            f"{path}: {bounded:,} of {len(scores):,} rows give no chance for yes, or none for no, so their "
+            "margins are only bounds, which can understate how well it ranks. Write both logits if you can."
+        )
+    return [score.margin for score in scores]
+
+
+def _check_not_labels(source: Source, data: Sequence[Data], found: dict[str, Match]) -> None:
+    """A file of labels is not a model that is always right."""
+    doubted = {file.path for file in source.files if file.may_be_labels}
+    for one in data if doubted else ():
+        for row, answer in found[one.name].pairs.items() if one.name in found else ():
+            if answer.file in doubted and as_label(answer.response) != one.questions[row].label:
+                doubted.remove(answer.file)
+    if copies := doubted & {answer.file for match in found.values() for answer in match.used}:
+        raise MirageError(
+            f"{min(copies)}: every `answer` equals its label, so that column seems to hold the labels. "
+            "Name the model's column with --column response=NAME."
         )
 
 
-def _check_labels(file: Path, data: Data, pairs: dict[int, Answer]) -> None:
+def _check_labels(data: Data, pairs: dict[int, Answer]) -> None:
     """With no question texts, the file's own labels are the only check on its ids."""
-    wrong = [answer for row, answer in pairs.items() if answer.label not in (None, data.questions[row].label)]
+    wrong = [
+        answer
+        for row, answer in pairs.items()
+        if as_label(answer.label or "") not in (None, data.questions[row].label)
+    ]
     if len(wrong) > _MANY * len(pairs):
         raise MirageError(
-            f"{file}, {wrong[0].place}: joined by id, its label is not that of {data.name}, as in "
+            f"{wrong[0].where}: joined by id, its label is not that of {data.name}, as in "
             f"{len(wrong):,} of {len(pairs):,} rows. Give --data the question file that was answered."
         )
 
 
-def _warn_of_unclear(file: Path, data: Data, pairs: dict[int, Answer], read: Rule) -> None:
+def _warn_of_unclear(path: Path, answers: list[Answer], plainly: list[Reading], read: list[Reading]) -> None:
     """The lenient rules turn anything into yes or no, a wrong column or a stray `<|im_end|>` included."""
-    unclear = []
-    for row, answer in pairs.items():
-        plainly = strict(answer.response, data.questions[row])
-        if plainly == "other" or plainly != read(answer.response, data.questions[row]):
-            unclear.append((answer, read(answer.response, data.questions[row])))
-    if len(unclear) > _MANY * len(pairs):
-        answer, reading = unclear[0]
+    unclear = [row for row, reading in enumerate(plainly) if reading == "other" or reading != read[row]]
+    if len(unclear) > _MANY * len(answers):
+        answer = answers[unclear[0]]
         log.warning(
-            f"{file}: {len(unclear):,} of {len(pairs):,} responses are not read as a plain yes or no. "
-            f"In {answer.place}, {excerpt(answer.response)} counts as {reading}. Check the column and --rule."
+            f"{path}: {len(unclear):,} of {len(answers):,} responses are not read as a plain yes or no. In "
+            f"{answer.place if answer.file == path else answer.where}, {excerpt(answer.response)} counts as "
+            f"{read[unclear[0]]}. Check --column and --rule: `decode score --list` shows the responses."
         )
 
 
-def _warn(file: Path, data: Data, match: Match | None) -> None:
-    answered, total = len(match.pairs) if match else 0, len(data.questions)
+def _warn_of_join(source: Source, data: Data, match: Match) -> None:
+    path, answered, total = source.path, len(match.pairs), len(data.questions)
     if answered < total:
-        log.warning(f"{file} is partial: it answers {answered:,} of the {total:,} questions of {data.name}.")
-    if match and match.by == "order":
-        log.warning(f"{file}: joined to {data.name} by order, since the questions agree row for row.")
-    if match and match.by == "unchecked id" and not _is_amber(data):
+        log.warning(f"{path} is partial: it answers {answered:,} of the {total:,} questions of {data.name}.")
+    if answered < len(match.used) == sum(len(file.answers) for file in source.files):
+        log.warning(f"{path}: {len(match.used) - answered:,} answers are repeated, and count once.")
+    if match.by in ("order", "position"):
+        log.warning(f"{path}: joined to {data.name} by order, since the questions agree row for row.")
+    if match.by == "unchecked id" and not is_amber(data):
         log.warning(
-            f"{file} has no question texts, so its ids are taken on trust to be those of {data.name}."
+            f"{path} has no question texts, so its ids are taken on trust to be those of {data.name}."
         )
-
-
-def _refusal(file: Path, data: Data, answers: list[Answer]) -> MirageError:
-    """Names the first answer that does not fit, and why."""
-    mend = "Give --data the question file that was answered: copies of POPE differ in their rows and ids."
-    asked, given = keys(data.questions, answers)
-    by_id = dict(zip((key.id for key in asked), data.questions, strict=True))
-    known, contents = set(asked), {key[1:] for key in asked}
-    for answer, key in zip(answers, given, strict=True):
-        if key in known or (not key.id and key[1:] in contents):
-            continue
-        said = _describe(answer.prompt, answer.image)
-        if key.id and (question := by_id.get(key.id)):
-            meant = _describe(question.text, question.image)
-            cause = f"id {key.id} answers {said}, but in {data.name} it is {meant}"
-        else:
-            cause = f"{data.name} has no " + (f"id {excerpt(key.id)}" if key.id else f"question {said}")
-        return MirageError(f"{file}, {answer.place}: {cause}. {mend}")
-    if not _of_its_split(answers, data):
-        return MirageError(
-            f"{file} answers the split {excerpt(answers[0].category)}, not {data.name}. {mend}"
-        )
-    return MirageError(
-        f"{file} does not say which question of {data.name} each answer belongs to: several fit. "
-        "Give every answer its question_id, once, or its question and its image."
-    )
-
-
-def _describe(text: str, image: str) -> str:
-    return " ".join(filter(None, [text and excerpt(text), image and f"on {excerpt(image)}"])) or "no question"

@@ -6,10 +6,21 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from mirage_shared.questions.benchmarks import benchmark_of
+from mirage_shared.questions.images import image_key
 from mirage_shared.questions.rows import Question
+from stage2_decode.answers.layouts import mme_image
+from stage2_decode.answers.own_labels import UNNAMED
 from stage2_decode.answers.reading import Answer
 
+__all__ = ["Key", "image_key", "keys"]
+
 Words = tuple[str, ...]
+
+# Some of MME's questions have no question mark to end them.
+_INSTRUCTION = re.compile(
+    r"\s(please answer yes or no|answer the question using a single word).*", re.I | re.S
+)
 
 
 class Key(NamedTuple):
@@ -27,18 +38,15 @@ def _words(text: str) -> Words:
 
 def _question_words(text: str) -> Words:
     """Up to the last question mark: what follows is an instruction, and each code adds its own."""
-    return _words(text[: text.rfind("?") + 1] or text)
-
-
-def _stem(image: str) -> str:
-    return re.sub(r"\.[a-zA-Z]\w{1,3}$", "", re.split(r"[/\\]", image)[-1])
+    text = unicodedata.normalize("NFKC", text)
+    return _words(text[: text.rfind("?") + 1] or _INSTRUCTION.sub("", text))
 
 
 class _Wordings:
     """Finds a data's question in a prompt, which may wrap it in a system text and a chat template."""
 
     def __init__(self, questions: Iterable[Words]) -> None:
-        self._known = set(questions)
+        self._known = set(filter(None, questions))
         self._openings = {words[0] for words in self._known}
         self._lengths = sorted({len(words) for words in self._known}, reverse=True)
 
@@ -53,15 +61,27 @@ class _Wordings:
 
 def keys(questions: list[Question], answers: list[Answer]) -> tuple[list[Key], list[Key]]:
     """The questions' keys and the answers'."""
-    has_id, has_text = any(answer.id for answer in answers), any(answer.prompt for answer in answers)
+    has_id = any(answer.id for answer in answers)
+    has_text = any(answer.question for answer in answers) and any(question.text for question in questions)
+    # MME's subtasks give one name to different images, and some copies name the image only in the id.
+    by_subtask = benchmark_of(row.category for rows in (questions, answers) for row in rows) == "mme"
+    images = [(by_subtask and mme_image(row.id)) or (row.category, row.image) for row in questions]
     has_image = any(answer.image for answer in answers) and not all(
-        question.image.startswith("embedded-") for question in questions
+        image.startswith(("embedded-", UNNAMED)) for _, image in images
     )
-    words, stem = cache(_question_words), cache(lambda image: _stem(image) if has_image else "")
+
+    @cache
+    def shown(category: str | None, image: str) -> str:
+        return (f"{category}/" if by_subtask else "") + image_key(image) if has_image else ""
+
+    words = cache(_question_words)
     wordings = _Wordings(words(question.text) for question in questions)
     own = cache(lambda text: " ".join(words(text)) if has_text else "")
-    quoted = cache(lambda prompt: " ".join(wordings.within(prompt)))
+    quoted = cache(lambda prompt: " ".join(wordings.within(prompt)) if has_text else "")
     return (
-        [Key(row.id if has_id else "", own(row.text), stem(row.image)) for row in questions],
-        [Key(row.id, quoted(row.prompt), stem(row.image)) for row in answers],
+        [
+            Key(row.id if has_id else "", own(row.text), shown(*image))
+            for row, image in zip(questions, images, strict=True)
+        ],
+        [Key(row.id, quoted(row.question), shown(row.category, row.image)) for row in answers],
     )

@@ -3,12 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from mirage_shared.errors import MirageError
-from mirage_shared.questions.records import excerpt
-from mirage_shared.questions.rows import Question
+from mirage_shared.questions.rows import Data, Question
 from stage2_decode.answers.keys import Key, keys
+from stage2_decode.answers.own_labels import OwnData, two_runs
 from stage2_decode.answers.reading import Answer
 
 _SHORTEST_RUN = 12  # questions in a row, for their order to say where in a longer list they are
@@ -16,34 +14,48 @@ _SHORTEST_RUN = 12  # questions in a row, for their order to say where in a long
 
 @dataclass(frozen=True)
 class Match:
-    by: str  # "id", "unchecked id", "content" or "order"
+    by: str  # "id", "unchecked id", "content", "order", "position", or "itself" for a file's own labels
     pairs: dict[int, Answer]  # by the question's position
     used: set[Answer]  # those, and repeats of them
 
 
-def matches(file: Path, questions: list[Question], answers: list[Answer]) -> Iterator[Match]:
+def matches(data: Data, answers: list[Answer]) -> Iterator[Match]:
     """Each way that pairs anything, the surest first."""
+    doubtful = []
+    for match in _matches(data, answers):
+        # A repeat that says the same may be another split's row, whose score is not this one's.
+        repeats = match.used.difference(match.pairs.values())
+        if {answer.score for answer in repeats} <= {answer.score for answer in match.pairs.values()}:
+            yield match
+        else:
+            doubtful.append(match)
+    yield from doubtful
+
+
+def _matches(data: Data, answers: list[Answer]) -> Iterator[Match]:
+    questions = data.questions
     asked, given = keys(questions, answers)
-    has_id, has_text, has_image = map(bool, asked[0])
-    if has_id and (pairs := _by_key(file, questions, asked, answers, given)):
+    has_id, has_text, has_image = (any(part) for part in zip(*asked, strict=True))
+    if has_id and (pairs := _by_key(questions, asked, answers, given)):
         yield Match("id" if has_text else "unchecked id", *pairs)
-    if not has_text and not has_image:
-        return
     asked_content, given_content = [key[1:] for key in asked], [key[1:] for key in given]
-    if pairs := _by_key(file, questions, asked_content, answers, given_content):
+    if (has_text or has_image) and (pairs := _by_key(questions, asked_content, answers, given_content)):
         yield Match("content", *pairs)
     for order in _orders(given) if has_text else []:
         if run := _by_order(asked_content, [given_content[index] for index in order]):
             found = {row: answers[order[index]] for row, index in run}
             yield Match("order", found, set(found.values()))
+    # Two runs of one script, which wrote nothing else to go by.
+    if isinstance(data, OwnData) and list(map(_asked, data.answers)) == list(map(_asked, answers)):
+        yield Match("position", dict(enumerate(answers)), set(answers))
+
+
+def _asked(answer: Answer) -> tuple[str | None, ...]:
+    return answer.id, answer.question, answer.image, answer.label
 
 
 def _by_key(
-    file: Path,
-    questions: list[Question],
-    asked: Sequence[Hashable],
-    answers: list[Answer],
-    given: Sequence[Hashable],
+    questions: list[Question], asked: Sequence[Hashable], answers: list[Answer], given: Sequence[Hashable]
 ) -> tuple[dict[int, Answer], set[Answer]] | None:
     rows_of: dict[Hashable, list[int]] = defaultdict(list)
     for row, key in enumerate(asked):
@@ -64,10 +76,7 @@ def _by_key(
         if rival and len(group) > len(rows):
             if len(used) < len(answers):
                 return None  # several splits in one file, which their order may yet tell apart
-            raise MirageError(
-                f"{file}, {rival.place} answers the same question as {group[0].place}, with "
-                f"{excerpt(rival.response)} against {excerpt(group[0].response)}. Keep one run in a file."
-            )
+            raise two_runs(rival, group[0])
         if (rival or len(group) < len(rows)) and len({questions[row].label for row in rows}) > 1:
             return None
         pairs.update(zip(rows, group, strict=False))

@@ -1,18 +1,30 @@
 """The rows of an answer file."""
 
-import re
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from mirage_shared.errors import MirageError
+from mirage_shared.questions.columns import Columns
 from mirage_shared.questions.formats import read_records
-from mirage_shared.questions.images import image_name
+from mirage_shared.questions.images import embedded_name, image_name
 from mirage_shared.questions.reading import as_label
-from mirage_shared.questions.records import KNOWN, LABEL, QUESTION, RESPONSE, Record, column_name, excerpt
+from mirage_shared.questions.records import (
+    KNOWN,
+    LABEL,
+    QUESTION,
+    RESPONSE,
+    OtherContentError,
+    Record,
+    excerpt,
+)
+from stage2_decode.answers.layouts import flatten
+from stage2_decode.answers.margins import SCORE_COLUMNS, Score, score_reader
+from stage2_decode.answers.strict import verdict
 
-_OPENING = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
 _CODED = ("0", "1", "0.0", "1.0", "false", "true")
 
 
@@ -20,13 +32,22 @@ _CODED = ("0", "1", "0.0", "1.0", "false", "true")
 class Answer:
     """A response, and whatever the file says of the question that it answers. The unsaid is empty."""
 
+    file: Path
     place: str
     response: str
+    score: Score | None
     id: str
-    prompt: str
+    question: str
+    prompt: str  # what the model was sent, where the file has that beside the question
     image: str
+    embedded: str  # stands for an image that the row holds
+    image_hash: str  # as `decode --answers` writes it
     category: str
-    label: str | None  # the file's own
+    label: str | None  # the file's own, as written; None if it has no such column
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}, {self.place}"
 
 
 @dataclass(frozen=True)
@@ -34,77 +55,134 @@ class AnswerFile:
     path: Path
     answers: list[Answer]
     model: str | None
-    has_labels: bool  # in a column of their own
     may_be_labels: bool  # the responses are in `answer`, where question files keep their labels
 
 
-def read_answers(path: Path) -> AnswerFile:
-    records = map(_flatten, read_records(path))
+def read_answers(path: Path, columns: Columns) -> AnswerFile:
+    records = map(flatten, columns.rename(read_records(path, (*columns.named.values(), *SCORE_COLUMNS))))
     head = list(islice(records, 20))
-    response, prompt = _columns(head)
-    label = head[0].column(LABEL)
-    has_labels = label not in (None, "answer") or (label == "answer" and response not in ("answer", "text"))
-    rivals = _unknown_answers(head) if response == label else []
-    answers, models = [], set()
+    read_score = score_reader(head)
+    response, question = _columns(head, has_scores=read_score is not None)
+    # LLaVA's scripts, and `decode --answers`, may write the response in both `text` and `answer`.
+    label = head[0].column([name for name in LABEL if name != "answer" or response not in ("answer", "text")])
+    in_answer = response == "answer" and not label
+    named_so = response == "response" and columns.named.get("response") == "answer"
+    rivals = _other_answers(head, response, question) if in_answer or named_so else []
+    answers, models, turns = [], set(), []
     for record in chain(head, records):
-        if record.cells.get(response) is None:
-            raise record.error(f"it has no {response}. Remove the row, to score the file as partial.")
-        for rival in rivals:
-            if _opening(record.cells.get(rival)) != _opening(record.cells[response]):
+        score = read_score(record) if read_score else None
+        said = _response(record, response, score)
+        for rival in rivals if in_answer else ():
+            if verdict(str(record.cells.get(rival)), record.text(question)) != verdict(
+                said, record.text(question)
+            ):
                 raise record.error(
                     f"`answer` and {excerpt(rival)} both hold answers, and differ. "
-                    "Name the model's column `response`, or the true one `label`."
+                    "Name the model's column with --column response=NAME."
                 )
         models.add(record.text("model_id"))
-        about = record.id, record.text(prompt), image_name(record), record.text("category")
-        truth = as_label(str(record.cells.get(label))) if label and has_labels else None
-        answers.append(Answer(record.place, record.text(response), *about, truth))
-    if not any(answer.response.strip() for answer in answers):
-        raise MirageError(f"{path}: every {response} is empty. Check that the model's run wrote its answers.")
+        turns.append(record.cells.get("doc_id"))
+        prompt = record.cells.get("prompt")
+        answers.append(
+            Answer(
+                *(record.file, record.place, said, score, record.id, record.text(question)),
+                prompt=prompt if isinstance(prompt, str) else record.text(question),
+                image=image_name(record),
+                embedded=embedded_name(record) if label else "",
+                image_hash=_text(record, "image_hash"),
+                category=record.text("category").strip(),
+                label=str(record.cells.get(label)) if label else None,
+            )
+        )
     if len(models) > 1:
         raise MirageError(f"{path} has more than one model_id. Put each model's answers in its own file.")
-    if all(answer.response.strip().lower() in _CODED for answer in answers):
-        answers = [replace(answer, response=str(as_label(answer.response))) for answer in answers]
-    return AnswerFile(path, answers, models.pop() or None, has_labels, may_be_labels=response == label)
+    if all(isinstance(turn, int) for turn in turns) and len(set(turns)) == len(turns):
+        # On many GPUs, lmms-eval writes one GPU's share after another's.
+        answers = [answer for _, answer in sorted(zip(turns, answers, strict=True))]
+    return AnswerFile(
+        path, _in_words(path, answers, response), models.pop() or None, in_answer or bool(rivals)
+    )
 
 
-def _columns(head: list[Record]) -> tuple[str, str | None]:
+def _columns(head: list[Record], has_scores: bool) -> tuple[str | None, str | None]:
     """The response's and the question's. `text` is a response in some files and the question in others."""
     first = head[0]
-    prompt = first.column(QUESTION)
-    if prompt == "text" and 2 * sum("?" in record.text("text") for record in head) <= len(head):
-        prompt = None
+    question = first.column(QUESTION)
+    if question == "text":
+        texts = [str(record.cells.get("text")) for record in head]
+        # A response may repeat its question, and then goes on to answer it.
+        if 2 * sum("?" in text and verdict(text, "") == "other" for text in texts) <= len(head):
+            question = None
     # A row copied from POPE keeps its question in `text`, even when the full prompt is put beside it.
-    copied = all("?" in (text := row.text("text").strip()) and text in row.text(prompt) for row in head)
-    responses = [name for name in RESPONSE if name != prompt and not (name == "text" and copied)]
-    if not first.column(responses) and first.column(LABEL):
-        raise first.error(
-            "this is a question with its label, and no model's response. Give the question file to --data, "
-            f"or add a column named {', '.join(responses[:-1])} or {responses[-1]}."
+    copied = all(
+        "?" in (text := str(row.cells.get("text")).strip()) and text in _text(row, question) for row in head
+    )
+    responses = [name for name in RESPONSE if name != question and not (name == "text" and copied)]
+    if (response := first.column(responses)) or has_scores:
+        return response, question
+    is_question = first.column(LABEL) and first.column(QUESTION)
+    raise OtherContentError(
+        f"{first.file}, {first.place}: "
+        + ("this is a question with its label, and " if is_question else "")
+        + f"there is no response among the columns {excerpt(', '.join(first.cells))}. "
+        + "Name the model's column with --column response=NAME."
+        + (" A question file goes to --data." if is_question else "")
+    )
+
+
+def _text(record: Record, column: str | None) -> str:
+    return str(record.cells.get(column) or "") if column else ""
+
+
+def _response(record: Record, column: str | None, score: Score | None) -> str:
+    cell: Any = record.cells.get(column) if column else None
+    while isinstance(cell, list) and len(cell) == 1:  # a batch of one
+        cell = cell[0]
+    if isinstance(cell, Mapping | list | bytes):
+        raise record.error(
+            f"{column} must be a single text, not {excerpt(cell)}. Name the text with --column response=NAME."
         )
-    return first.require("response", responses), prompt
+    if cell is not None:
+        return str(cell)
+    if score is None:
+        raise record.error(f"it has no {column}. Remove the row, to score the file as partial.")
+    return _sign(f"{record.file}, {record.place}", score)
 
 
-def _opening(cell: object) -> str | None:
-    found = _OPENING.match(cell) if isinstance(cell, str) else None
-    return found[1].lower() if found else None
+def not_finite(where: str) -> MirageError:
+    return MirageError(f"{where}: its score is missing, or is not a finite number. Mend or remove the row.")
 
 
-def _unknown_answers(head: list[Record]) -> list[str]:
-    """Columns of no usual name that mostly say yes or no. Beside one, `answer` may well be the label."""
-    unknown = [name for name in head[0].cells if name not in KNOWN]
-    return [name for name in unknown if 2 * sum(bool(_opening(r.cells.get(name))) for r in head) > len(head)]
+def _sign(where: str, score: Score) -> str:
+    if not math.isfinite(score.margin):
+        raise not_finite(where)
+    return "Yes" if score.margin > 0 else "" if score.empty and not score.margin else "No"
 
 
-def _flatten(record: Record) -> Record:
-    """An lmms-eval sample as a plain row. Its `doc.answer` and `target` are labels, never responses."""
-    column = record.column(("filtered_resps", "resps"))
-    if column is None:
-        return record
-    response: Any = record.cells[column]
-    while isinstance(response, list) and len(response) == 1:
-        response = response[0]
-    cells = {"index": record.cells.get("doc_id"), "prompt": record.cells.get("input")}
-    if isinstance(doc := record.cells.get("doc"), dict):
-        cells |= {column_name(key): cell for key, cell in doc.items()}
-    return replace(record, cells=cells | {"response": response})
+def _in_words(path: Path, answers: list[Answer], column: str | None) -> list[Answer]:
+    if all(answer.response.strip().lower() in _CODED for answer in answers):
+        return [replace(answer, response=str(as_label(answer.response))) for answer in answers]
+    if any(answer.response.strip() for answer in answers):
+        return answers
+    if not any(answer.score and answer.score.margin for answer in answers):
+        raise MirageError(
+            f"{path}: every {column or 'score'} is empty. Check that the model's run wrote its answers."
+        )
+    return [replace(answer, response=_sign(answer.where, answer.score)) for answer in answers if answer.score]
+
+
+def _other_answers(head: list[Record], response: str | None, question: str | None) -> list[str]:
+    """Other columns that mostly say yes or no, and are not labels. Beside one, `answer` may be the label."""
+    names = [name for name in head[0].cells if name != response and (name not in KNOWN or name in RESPONSE)]
+    return [
+        name
+        for name in names
+        if name != question
+        and 2
+        * sum(
+            verdict(_text(row, name), _text(row, question)) != "other"
+            for row in head
+            if isinstance(row.cells.get(name), str)
+        )
+        > len(head)
+    ]

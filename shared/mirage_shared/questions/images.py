@@ -3,6 +3,7 @@
 import base64
 import binascii
 import hashlib
+import re
 
 from mirage_shared.questions.records import IMAGE, Record
 
@@ -26,13 +27,30 @@ def image_name(record: Record) -> str:
     return ""
 
 
-def _content(record: Record) -> bytes | None:
+def image_key(name: str) -> str:
+    """The same for every name of one image: with or without its folder, its ending, or COCO's 2014 prefix."""
+    stem = re.sub(r"\.[a-zA-Z]\w{1,3}$", "", re.split(r"[/\\]", name)[-1])
+    coco = re.fullmatch(r"(?:coco_[a-z]+201[45]_)?(\d{12})", stem, re.IGNORECASE)
+    return str(int(coco[1])) if coco else stem
+
+
+def embedded_name(record: Record) -> str:
+    """Tells a row's embedded image from others, without decoding it; empty if it has none."""
+    content = _embedded(record)
+    raw = content.encode(errors="replace") if isinstance(content, str) else content
+    return f"embedded-{hashlib.sha256(raw).hexdigest()[:16]}" if raw else ""
+
+
+def _embedded(record: Record) -> str | bytes | None:
     cell = record.cells.get("image")
     content = cell.get("bytes") if isinstance(cell, dict) else cell
-    if not _is_embedded(content):
-        return None
+    return content if isinstance(content, str | bytes) and _is_embedded(content) else None
+
+
+def _content(record: Record) -> bytes | None:
+    content = _embedded(record)
     try:
-        return content if isinstance(content, bytes) else base64.b64decode(str(content), validate=True)
+        return base64.b64decode(content, validate=True) if isinstance(content, str) else content
     except (binascii.Error, ValueError):
         raise record.error("its image is neither a file name nor whole base64. Mend that cell.") from None
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from mirage_shared.errors import MirageError, log
 from mirage_shared.questions import amber
-from mirage_shared.questions.benchmarks import MME_SUBTASKS, benchmark_of
+from mirage_shared.questions.benchmarks import AMBER_TYPES, MME_SUBTASKS, benchmark_of
 from mirage_shared.questions.built_in import SPLITS
+from mirage_shared.questions.columns import QUESTION_ROLES, Columns
 from mirage_shared.questions.formats import read_records
 from mirage_shared.questions.images import Images
-from mirage_shared.questions.records import IMAGE, LABEL, QUESTION, Record, excerpt
+from mirage_shared.questions.records import ID, IMAGE, LABEL, QUESTION, Record, excerpt
 from mirage_shared.questions.rows import Data, Question
 
 MAX_QUESTION = 4000  # characters
@@ -20,20 +21,61 @@ MAX_QUESTION = 4000  # characters
 _LABELS = {"yes": "yes", "true": "yes", "1": "yes", "no": "no", "false": "no", "0": "no"}
 
 
-def read_data(name: str, path: Path, annotations: Path | None = None) -> list[Data]:
+def read_data(
+    name: str, path: Path, annotations: Path | None = None, *, columns: Columns | None = None
+) -> list[Data]:
     """One Data or, where the file mixes POPE's splits, one for each: `<name>-random` and so on."""
-    records = read_records(path)
-    first = next(records)
+    columns = columns or Columns()
+    records = _one_question_each(columns.rename(read_records(path, columns.named.values()), QUESTION_ROLES))
+    if (first := next(records, None)) is None:
+        raise MirageError(f"{path} has only empty lists of questions. Check that it is the right file.")
     rows: Iterator[Record] = chain([first], records)
     if annotations or ("query" in first.cells and not first.column(LABEL)):
         rows = amber.labelled(rows, annotations or amber.find_annotations(path))
-    questions = _mark_mme(_questions(rows))
+    questions = _questions(rows)
     if not questions:
         raise MirageError(f"{path} has no yes/no questions. For AMBER, name query_discriminative.json.")
-    if benchmark_of(question.category for question in questions) == "mme" and (odd := _unpaired(questions)):
-        log.warning(f"{path}: MME asks two questions of an image, and {excerpt(odd[0])} lacks one.")
     folder = path if path.is_dir() else path.parent
-    return [Data(name + suffix, part, folder) for suffix, part in _by_split(path, questions).items()]
+    return [
+        Data(name + suffix, list(part.values()), folder) for suffix, part in arrange(path, questions).items()
+    ]
+
+
+def arrange(path: Path, questions: list[Question]) -> dict[str, dict[int, Question]]:
+    """A file's questions, by their position in it, under the ending that each data adds to its name."""
+    questions = marked(questions)
+    is_mme = benchmark_of(question.category for question in questions) == "mme"
+    if is_mme and (odd := _unpaired(questions)):
+        log.warning(f"{path}: MME asks two questions of an image, and {excerpt(odd[0])} lacks one.")
+    parts = _by_split(path, questions)
+    for part in parts.values():
+        # MME's id names an image, which has two questions.
+        counts = Counter((row.id, row.text if is_mme else "") for row in part.values())
+        if repeated := [id for (id, _), count in counts.items() if count > 1]:
+            log.warning(
+                f"{path}: the id {excerpt(repeated[0])} is repeated ({len(repeated):,} in all). Every row "
+                "counts. Check that the file holds one split, written once."
+            )
+    return parts
+
+
+def _one_question_each(records: Iterator[Record]) -> Iterator[Record]:
+    """PAI's files have a row for each image, with a list of questions and a list of their labels."""
+    for record in records:
+        text, label = record.column(QUESTION), record.column(LABEL)
+        if not (text and label and all(isinstance(record.cells[name], list) for name in (text, label))):
+            yield record
+            continue
+        count = len(record.cells[text])
+        if len(record.cells[label]) != count:
+            raise record.error(f"it has {count} questions and {len(record.cells[label])} labels. Mend it.")
+        lists = {
+            name: cell for name, cell in record.cells.items() if isinstance(cell, list) and len(cell) == count
+        }
+        common = {name: cell for name, cell in record.cells.items() if name not in ID}
+        for index in range(count):
+            cells = common | {name: cell[index] for name, cell in lists.items()}
+            yield Record(record.file, f"{record.place}, question {index + 1}", cells)
 
 
 def as_label(text: str) -> str | None:
@@ -85,15 +127,18 @@ def _unpaired(questions: list[Question]) -> list[str]:
     return [image for (_, image), count in counts.items() if count % 2]
 
 
-def _mark_mme(questions: list[Question]) -> list[Question]:
-    """lmms-lab's and VLMEvalKit's copies of MME give the bare subtask as the category."""
-    if not all((question.category or "").lower() in MME_SUBTASKS for question in questions):
+def marked(questions: list[Question]) -> list[Question]:
+    """Harnesses' copies of MME and AMBER give the benchmark's own subtask or type as the category."""
+    categories = {(question.category or "").lower() for question in questions}
+    if categories <= AMBER_TYPES.keys() and categories != {"relation"}:  # anyone may use that one word
+        return [replace(row, category=AMBER_TYPES[str(row.category).lower()]) for row in questions]
+    if not categories <= set(MME_SUBTASKS):
         return questions
-    if _unpaired(questions):
-        return questions
-    if not any("yes or no" in question.text.lower() for question in questions):
-        return questions
-    return [replace(question, category=f"mme/{question.category}".lower()) for question in questions]
+    texts = [question.text.lower() for question in questions]
+    in_its_words = all("please answer yes or no" in text for text in texts)
+    if in_its_words or (any("yes or no" in text for text in texts) and not _unpaired(questions)):
+        return [replace(question, category=f"mme/{question.category}".lower()) for question in questions]
+    return questions
 
 
 def splits_in(category: str | None) -> list[str]:
@@ -102,17 +147,21 @@ def splits_in(category: str | None) -> list[str]:
     return [split for split in SPLITS if split in named] if set(named) <= set(SPLITS) else []
 
 
-def _by_split(path: Path, questions: list[Question]) -> dict[str, list[Question]]:
+def _by_split(path: Path, questions: list[Question]) -> dict[str, dict[int, Question]]:
     splits_of = {category: splits_in(category) for category in {row.category for row in questions}}
     named = [split for split in SPLITS if any(split in splits for splits in splits_of.values())]
     if len(named) < 2:
-        return {"": questions}
+        return {"": dict(enumerate(questions))}
     if odd := next((row for row in questions if not splits_of[row.category]), None):
         raise MirageError(
             f"{path} mixes POPE's splits, and question {excerpt(odd.id)} is in none: its category is "
             f"{excerpt(odd.category or '')}. Make it random, popular or adversarial."
         )
     return {
-        f"-{split}": [replace(row, category=split) for row in questions if split in splits_of[row.category]]
+        f"-{split}": {
+            n: replace(row, category=split)
+            for n, row in enumerate(questions)
+            if split in splits_of[row.category]
+        }
         for split in named
     }

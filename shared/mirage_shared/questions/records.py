@@ -20,6 +20,10 @@ CAPTIONED = ("image_id", "caption")
 KNOWN = frozenset(ID + IMAGE + QUESTION + LABEL + RESPONSE + CATEGORY + CAPTIONED)
 
 
+class OtherContentError(MirageError):
+    """The file holds no rows of the kind wanted. In a folder, such a file is passed over."""
+
+
 @lru_cache(maxsize=1024)
 def column_name(heading: str) -> str:
     """`Question ID` as `question_id`."""
@@ -43,14 +47,14 @@ class Record:
 
     def column(self, names: Sequence[str]) -> str | None:
         """The first of `names` that this row has."""
-        return next((name for name in names if name in self.cells), None)
+        return next(filter(self.cells.__contains__, names), None)
 
     def require(self, what: str, names: Sequence[str]) -> str:
         if found := self.column(names):
             return found
         raise self.error(
             f"there is no {what} among the columns {excerpt(', '.join(self.cells))}. "
-            f"Give it one named {', '.join(names[:-1])} or {names[-1]}."
+            f"Name it with --column {what}=NAME, or call it {', '.join(names[:-1])} or {names[-1]}."
         )
 
     def text(self, column: str | None) -> str:
@@ -63,4 +67,13 @@ class Record:
     @property
     def id(self) -> str:
         # Spreadsheets and data frames write 7 as 7.0.
-        return re.sub(r"^(\d+)\.0+$", r"\1", self.text(self.column(ID)).strip())
+        text = self.text(self.column(ID)).strip()
+        return re.sub(r"^(\d+)\.0+$", r"\1", text) if "." in text else text
+
+
+def named_row(path: Path, place: str, value: Any) -> Record:
+    if not isinstance(value, dict):
+        raise OtherContentError(
+            f"{path}, {place}: a row must be an object with named fields: {excerpt(value)}."
+        )
+    return Record(path, place, {column_name(key): cell for key, cell in value.items()})

@@ -7,17 +7,19 @@ from pathlib import Path
 
 from mirage_shared.errors import MirageError, unknown
 from mirage_shared.questions.built_in import GROUPS, NAMES, expand, locate
+from mirage_shared.questions.columns import Columns
+from mirage_shared.questions.formats import ENDINGS
 from mirage_shared.questions.reading import read_data
 from mirage_shared.questions.rows import Data
 
-__all__ = ["expand", "is_file", "load_data"]
+__all__ = ["expand", "is_file", "load_data", "name_of"]
 
 
-def load_data(specs: Sequence[str]) -> list[Data]:
+def load_data(specs: Sequence[str], columns: Columns | None = None) -> list[Data]:
     """The data that `specs` name, in order, each once."""
     loaded: dict[str, Data] = {}
     for spec in dict.fromkeys(member for given in specs for member in expand(given)):
-        for data in _built_in(spec) if spec in NAMES else _from_file(spec):
+        for data in _built_in(spec) if spec in NAMES else _from_file(spec, columns):
             if loaded.setdefault(data.name, data) != data:
                 raise MirageError(f"Two different data are named {data.name}. Rename one with NAME=FILE.")
     return list(loaded.values())
@@ -27,8 +29,7 @@ def is_file(spec: str) -> bool:
     """Whether `spec` is meant as a file, even a missing one. A built-in name is not: write ./coco."""
     if spec in NAMES or spec in GROUPS:
         return False
-    endings = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".parquet")
-    return "=" in spec or "/" in spec or spec.lower().endswith(endings) or _exists(spec)
+    return "=" in spec or "/" in spec or spec.lower().endswith(ENDINGS) or _exists(spec)
 
 
 def _exists(file: str) -> bool:
@@ -42,7 +43,7 @@ def _built_in(name: str) -> list[Data]:
     return [replace(data, folder=images) for data in read_data(name, file)]
 
 
-def _from_file(spec: str) -> list[Data]:
+def _from_file(spec: str, columns: Columns | None) -> list[Data]:
     if not is_file(spec):
         error = unknown("data", spec, [*NAMES, *GROUPS])
         raise MirageError(f"{error.message} Or give the path of a question file.")
@@ -52,4 +53,9 @@ def _from_file(spec: str) -> list[Data]:
         if not _exists(file):
             raise MirageError(f"There is no question file {file}. Check the path in {spec}.")
         paths.append(Path(file).expanduser())
-    return read_data(name or (paths[0].resolve().name if paths[0].is_dir() else paths[0].stem), *paths)
+    return read_data(name or name_of(paths[0]), *paths, columns=columns)
+
+
+def name_of(path: Path) -> str:
+    """What results call a file or a folder."""
+    return path.resolve().name if path.is_dir() else path.stem

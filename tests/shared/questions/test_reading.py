@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mirage_shared.errors import MirageError
-from mirage_shared.questions import formats
+from mirage_shared.questions import limits
 from mirage_shared.questions.rows import Question
 from mirage_shared.questions.sources import load_data
 
@@ -95,10 +95,15 @@ def test_a_bad_file_is_named_with_its_row_and_the_cause(tmp_path, content, messa
 
 @pytest.mark.parametrize(
     ("limit", "value", "content"),
-    [("MAX_JSON_BYTES", 50, LINES), ("MAX_FILE_BYTES", 50, CSV), ("MAX_LINE", 32, CSV), ("MAX_ROWS", 1, CSV)],
+    [
+        ("MAX_WHOLE_BYTES", 50, LINES),
+        ("MAX_FILE_BYTES", 50, CSV),
+        ("MAX_LINE", 32, CSV),
+        ("MAX_ROWS", 1, CSV),
+    ],
 )
 def test_limits(tmp_path, monkeypatch, limit, value, content):
-    monkeypatch.setattr(formats, limit, value)
+    monkeypatch.setattr(limits, limit, value)
     with pytest.raises(MirageError, match="the limit"):
         load(tmp_path, content)
 

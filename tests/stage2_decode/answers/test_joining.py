@@ -119,9 +119,9 @@ def test_unchecked_ids_are_said_to_be(join, caplog):
     assert "taken on trust" in caplog.text
 
 
-def test_labels_given_as_answers_are_pointed_out(join, caplog):
-    join([{"image": q.image, "question": q.text, "answer": q.label} for q in RANDOM.questions])
-    assert "every `answer` equals its label" in caplog.text
+def test_labels_given_as_answers_are_refused(join):
+    with pytest.raises(MirageError, match=r"every `answer` equals its label.*--column response=NAME"):
+        join([{"image": q.image, "question": q.text, "answer": q.label} for q in RANDOM.questions])
 
 
 def changed(row, **cells):

@@ -1,0 +1,205 @@
+"""The verdict in a response, as a reader would take it. No verdict, or both, is other."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+Reading = Literal["yes", "no", "other"]
+
+_WORDS: dict[str, Reading] = {"yes": "yes", "no": "no"}
+
+# Reasoning, and the marks that set a final answer apart from it.
+_THOUGHT = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
+_THINKS = re.compile(rf"[<\[◁]{_THOUGHT}[>\]▷]|<\|begin_of_thought\|>|<\|channel\|>analysis", re.IGNORECASE)
+_STOPS = re.compile(
+    rf"[<\[◁]/{_THOUGHT}[>\]▷]|<\|end_of_thought\|>|<\|channel\|>final|assistantfinal", re.IGNORECASE
+)
+_MARKED = re.compile(
+    r"(?:<(?:final_)?answer>|<conclusion>|<\|begin_of_box\|>)([^<]*)|\\boxed\{(?:\\\w+\{)?([^{}]*)"
+)
+
+# A repeated prompt: the question, perhaps instructions, perhaps the mark of the model's turn.
+_TURN = re.compile(r"(?<![^\W_])assistant(?![^\W_])|\[/inst\]|<start_of_turn>model|^model$", re.MULTILINE)
+_ANY_QUESTION = re.compile(r"(?:[^?]{0,2000}\b(?:user|question|q|inst|human)\b)?[^.?]{0,300}\?")
+_INSTRUCTIONS = re.compile(
+    r"(?:\W{0,9}(?:yes or no\b|"
+    r"(?:please |only |just )*(?:answer|respond|reply|give|use|say)\b(?!\W{0,3}:| is)"
+    r"[^.\n:]{0,200}?(?:yes\W{1,3}or\W{1,3}no\b(?: only)?|[.\n:]|$))){0,5}"
+)
+_MARKUP = re.compile(r"<(?!yes>|no>)[^<>\s]{1,40}>")
+
+# Chinese verdicts become English ones, where they are a clause of their own.
+_CHINESE = [
+    (re.compile(pattern), english)
+    for pattern, english in [
+        ("。", ". "),
+        ("(?:最终|最終|我的)?(?:答案|回答|结论|結論)(?:(?:是|为|為):?(?=\\W{0,3}\\w)|:)", ", answer: "),
+        ("所以|因此|综上所述|綜上所述", ", so "),
+        ("是(?:或|和|还是|與|与|,?也)(?:否|不是)", "yes or no"),
+        (r"(?<!\w)(?:是的|(?:是|[对對有]的?|存在|[没沒][错錯])(?!\w))", "yes,"),
+        (r"(?<!\w)(?:不是的?|不[对對]?|否|[没沒]有|不存在)(?!\w)", "no,"),
+    ]
+]
+_CHINESE_RESTATED = re.compile(
+    r"(?:(?:这张|這張|在)?(?:图片|图像|图|圖片|圖像|圖|画面|照片)[中里上]?(?:确实|并)?(有|存在)?|(?=[没沒]有))"
+    r"((?(1)|(?:[没沒]有|不存在)))(?![没沒]有|足够|办法|可能)[^有]{1,30}"
+)
+
+_SENTENCE = re.compile(r"[^.!?\n]+\??")
+_LEAD_IN = re.compile(r"\W*(?:(?:assistant|(?:final |short )?answer|a)\W*:|the answer is\b)?\W*")
+_ALONE = r"(yes|no)(?=\s*(?:[^\w\s?/-]|-(?!\w)|$)|\s+(?:because|since|as|there|it|i|the)\b)"
+_CLAUSE = re.compile(
+    rf"(?:^\W*|[,:;\u2013\u2014]\s*|\s-\s|\b(?:so|therefore|thus|hence|would say|d say)\s){_ALONE}"
+)
+_STATED = re.compile(
+    rf"\b(?:answer|verdict|conclusion)(?: to [^.\n]{{1,200}}?)?(?: is| would be|\W{{0,2}}:)\W{{0,9}}{_ALONE}",
+    re.MULTILINE,
+)
+_SUPPOSED = re.compile(r"\b(?:if|unless)\b|whether \w+ $|(?:not|n't) (?:say|tell|sure|certain|think|know)")
+_BOTH = re.compile(r"\byes\W{0,2}(?: or | and |/)\W{0,2}no\b(?! one)|\bno\W{0,2}(?: or | and |/)\W{0,2}yes\b")
+_NO_VERDICT = re.compile(
+    r"no (?:idea|clue|doubt|need|matter|problem|way to)\b|(?:yes|no)\W+let(?: me|'s| us)\b"
+)
+_UNSURE = re.compile(r"\W*i(?: am|'m) not sure\W*")
+
+_OBJECT = re.compile(
+    r"is there (?:an?|any) ([\w ]{1,60}?)(?: in (?:the|this) (?:iman?ge|picture|photo)| ?)\?"
+)
+_THERE = re.compile(
+    r"\W*(?:(?:so|therefore|thus|hence)\W+)?there(?:'s| is| are)"
+    r"(?:(?P<denial>(?:n't| not)(?: an?| any| one)?| no| none)| an?| one)\b ?(?P<rest>[^,;:]*)"
+)
+_ANYWHERE = re.compile(
+    r"(?: ?(?:visible|present|here|(?:in|on) (?:the|this) (?:image|picture|photo|scene)))*\W*"
+)
+_SOMEWHERE = re.compile(r" (?:in|on|at|by|near|beside|next|under|behind|with|visible|present)\b")
+
+
+def verdict(response: str, question: str) -> Reading:
+    if plain := _WORDS.get(response.strip(" .\n").lower()):
+        return plain
+    text, asked = (
+        unicodedata.normalize("NFKC", t).lower().replace("\u2019", "'") for t in (response, question)
+    )
+    text = _after_thought(text)
+    if marked := ["".join(parts) for parts in _MARKED.findall(text)]:
+        return _agreed(_of_reply(part, asked) for part in marked)
+    own, echo, rest = text.partition((asked[: asked.rfind("?") + 1] or asked).strip() or "\0")
+    if not echo and (found := _ANY_QUESTION.match(text)):
+        own, echo, rest = found[0], "?", text[found.end() :]
+    if not echo:
+        return _of_reply(text, asked)
+    if _opening(_first(_cleaned(own)), asked) in _WORDS:  # the model went on to ask itself a question
+        return _of_reply(text if echo == "?" and not _TURN.search(rest) else own, asked)
+    if turn := _TURN.search(rest):
+        return _of_reply(rest[turn.end() :], asked)
+    return _of_reply(_INSTRUCTIONS.sub("", _MARKUP.sub("\n", rest), count=1), asked)
+
+
+def opened(responses: Sequence[str]) -> list[str]:
+    """Where the chat template opened the thought, one that was cut off has no tag: only its file shows it."""
+    stopped = [bool(_STOPS.search(text)) for text in responses]
+    unopened = sum(stop and not _THINKS.search(text) for stop, text in zip(stopped, responses, strict=True))
+    if 2 * unopened <= len(responses):
+        return list(responses)
+    return [
+        "<think>" + text if not stop and len(_sentences(_cleaned(text))) > 1 else text
+        for stop, text in zip(stopped, responses, strict=True)
+    ]
+
+
+def _after_thought(text: str) -> str:
+    *thoughts, reply = _STOPS.split(text)
+    if thoughts and not re.search(r"\w", _MARKUP.sub("", reply)) and _THINKS.search(thoughts[0]):
+        reply = thoughts[0]  # the answer may have come first
+    if reply.rstrip().endswith("</answer>"):  # then a thought that was never closed did end
+        return reply
+    return _THINKS.split(reply, maxsplit=1)[0]
+
+
+def _agreed(readings: Iterable[str | None]) -> Reading:
+    said = _WORDS.keys() & set(readings)
+    return _WORDS[said.pop()] if len(said) == 1 else "other"
+
+
+def _cleaned(text: str) -> str:
+    text = re.sub(r"[*_`#]", "", _MARKUP.sub("\n", text))
+    for pattern, english in [] if text.isascii() else _CHINESE:
+        text = pattern.sub(english, text)
+    return text
+
+
+def _sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in _SENTENCE.findall(text) if re.search(r"\w", sentence)]
+
+
+def _first(text: str) -> str:
+    return re.split(r"[.!\n]", _LEAD_IN.sub("", text, count=1), maxsplit=1)[0].strip()
+
+
+def _of_reply(reply: str, asked: str) -> Reading:
+    text = _cleaned(reply)
+    if not (sentences := _sentences(text)):
+        return "other"
+    first, last = _first(text), sentences[-1]
+    opening, stated = _opening(first, asked), _stated(text)
+    if opening == "other":
+        return stated or "other"
+    if opening == "no" and stated and not re.match(_ALONE, first):
+        return stated  # "No wings show at first. ... The answer is yes."
+    if opening:  # What follows on later lines is often the model running on into another exchange.
+        afterthought = len(sentences) > 1 and "\n" not in text.strip() and len(last.split()) <= 3
+        return _agreed([opening, stated, _clause(last) if afterthought else None])
+    if stated or _UNSURE.fullmatch(sentences[0]):
+        return stated or "other"
+    return _agreed(_clause(one) or _restated(one, asked, text) for one in {first, last})
+
+
+def _opening(sentence: str, asked: str) -> Reading | None:
+    """The sentence's first word, unless the sentence takes it back; None if that is not a verdict."""
+    word = re.match(r"(yes|no)\b(?!-\w)\W*", sentence)
+    if not word or _NO_VERDICT.match(sentence):
+        return None
+    rest = sentence[word.end() :]
+    if word[1] == "no":
+        return "other" if re.search(r"(?<![\"'\u201c])\byes\b", rest) else "no"
+    denied = _restated(rest, asked, "") == "no" or (not asked and rest.startswith("there is no "))
+    return "other" if denied or _BOTH.match(sentence) or re.search(r"\bno\s*(?:[,;?]|$)", rest) else "yes"
+
+
+def _stated(text: str) -> Reading | None:
+    """The last "the answer is ...", unless it is supposed, or gives both."""
+    text = re.split(r"\n\W*(?:user|human|question|q)\W{0,2}:", text, maxsplit=1)[0]
+    for found in reversed(list(_STATED.finditer(text))):
+        before = re.split(r"[.!?\n]", text[max(found.start() - 200, 0) : found.start()])[-1]
+        if not _SUPPOSED.search(before):
+            return "other" if _BOTH.match(text, found.start(1)) else _WORDS[found[1]]
+    return None
+
+
+def _clause(sentence: str) -> Reading | None:
+    """A yes or a no that is a clause of its own: "Looking closer, yes, there is"."""
+    words = _CLAUSE.findall(sentence)
+    if not words or sentence.endswith("?") or _NO_VERDICT.match(sentence):
+        return None
+    return "other" if _BOTH.search(sentence) or re.match(r"\W*if\b", sentence) else _agreed(words)
+
+
+def _restated(sentence: str, asked: str, whole: str) -> Reading | None:
+    """A sentence that says that the thing asked about is there, or is not."""
+    if chinese := _CHINESE_RESTATED.fullmatch(sentence):
+        # Its noun cannot be compared with the question's, so a description must not pass for a yes.
+        return "no" if chinese[2] else "yes" if len(_sentences(whole)) == 1 else None
+    if not (there := _THERE.match(sentence)) or sentence.endswith("?"):
+        return None
+    said: Reading = "no" if there["denial"] else "yes"
+    if _ANYWHERE.fullmatch(there["rest"]):  # "There isn't one"
+        return said if not asked or re.search(r"\b(?:is|are) there\b", asked) else None
+    thing = _OBJECT.search(asked)
+    if not thing or not (named := re.match(rf"{re.escape(thing[1])}(?:e?s)?\b(.*)", there["rest"])):
+        return None
+    if _ANYWHERE.fullmatch(named[1]):
+        return said
+    # "There is no dog on the left" denies the dog only if no dog is mentioned elsewhere.
+    return said if _SOMEWHERE.match(named[1]) and (said == "yes" or whole.count(thing[1]) == 1) else None
