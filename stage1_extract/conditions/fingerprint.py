@@ -13,6 +13,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
+from enum import Enum, EnumType
 from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, SimpleNamespace
@@ -30,19 +31,19 @@ _READS_DOCSTRINGS = "__doc__|getdoc"  # then they are values: a prompt may be ke
 
 def fingerprint(function: Callable[..., Any]) -> str:
     docstrings: list[str] = []
-    code = _describe(function, lambda tree: _outline(_undocumented(tree, docstrings)))
+    code = _describe(function, _Walk(lambda tree: _outline(_undocumented(tree, docstrings)), _own_members))
     return digest([code, docstrings] if re.search(_READS_DOCSTRINGS, str(code)) else code)
 
 
 def former_fingerprints(function: Callable[..., Any]) -> set[str]:
     """What release 0.1.0 made of this code, with its docstrings and before it had any."""
-    printed = _describe(function, ast.unparse)
-    bare = _describe(function, lambda tree: ast.unparse(_undocumented(tree, [])))
+    printed = _describe(function, _Walk(ast.unparse, _members))
+    bare = _describe(function, _Walk(lambda tree: ast.unparse(_undocumented(tree, [])), _members))
     return {digest(printed)} if re.search(_READS_DOCSTRINGS, str(bare)) else {digest(printed), digest(bare)}
 
 
-def _describe(function: Callable[..., Any], syntax: Callable[[ast.AST], Any]) -> Any:
-    return _Walk(syntax).describe(inspect.unwrap(function), users=True)
+def _describe(function: Callable[..., Any], walk: "_Walk") -> Any:
+    return walk.describe(inspect.unwrap(function), users=True)
 
 
 def _undocumented(tree: ast.AST, docstrings: list[str]) -> ast.AST:
@@ -71,8 +72,8 @@ def _outline(node: Any) -> Any:
 class _Walk:
     """Cached ids rest on every detail of what this returns."""
 
-    def __init__(self, syntax: Callable[[ast.AST], Any]) -> None:
-        self.syntax = syntax
+    def __init__(self, syntax: Callable[[ast.AST], Any], members: Callable[[Any], dict[str, Any]]) -> None:
+        self.syntax, self.members = syntax, members
         self.seen: dict[int, Any] = {}  # holds each object, so that its id is not reused
 
     def describe(self, value: Any, users: bool = False) -> Any:
@@ -94,7 +95,7 @@ class _Walk:
         if isinstance(value, property | staticmethod | classmethod):
             return self.describe(value.fget if isinstance(value, property) else value.__func__)
         if inspect.ismodule(value) or inspect.isclass(value):
-            own = [_members(value), getattr(value, "__bases__", ())] if _is_users(value) else None
+            own = [self.members(value), getattr(value, "__bases__", ())] if _is_users(value) else None
             return self.describe(own) if own else value.__name__
         if inspect.isfunction(inner := inspect.unwrap(value)):
             return self._function(inner) if users or _is_users_code(inner) else inner.__qualname__
@@ -113,7 +114,7 @@ class _Walk:
             array = np.asarray(value.detach().cpu().double() if hasattr(value, "detach") else value)
             return [array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
         if _is_users(type(value)) or isinstance(value, SimpleNamespace):
-            return self.describe([type(value), _members(value)])
+            return self.describe([type(value), self.members(value)])
         weights = value.state_dict() if hasattr(value, "state_dict") else None
         return [re.sub(r" at 0x\w+", "", repr(value)), self.describe(weights)]
 
@@ -123,6 +124,19 @@ def _members(holder: Any) -> dict[str, Any]:
     slots = {name: getattr(holder, name, None) for name in getattr(type(holder), "__slots__", ())}
     members = slots | dict(getattr(holder, "__dict__", {}))
     return {name: item for name, item in members.items() if not name.startswith("__") or _is_written(item)}
+
+
+def _own_members(holder: Any) -> dict[str, Any]:
+    """Less an enumeration's bookkeeping too, which differs between Pythons."""
+    members = _members(holder)
+    if not isinstance(holder, Enum | EnumType):
+        return members
+    kept = ("_name_", "_value_", "_member_map_")
+    return {
+        name: members[name]
+        for name in sorted(members.keys() - getattr(holder, "__members__", {}).keys())
+        if name in kept or not re.fullmatch(r"_.*_", name) or _is_written(members[name])
+    }
 
 
 def _is_written(member: Any) -> bool:
