@@ -6,10 +6,16 @@ DATA ?= pope
 IMAGES ?=
 ARGS ?=
 
-BIN := .venv/bin
-EXTRACT = $(BIN)/extract --model "$(MODEL)" $(addprefix --data ,$(DATA)) $(addprefix --images ,$(IMAGES)) $(ARGS)
+# For another build of torch, give TORCH=<a pip requirement>, TORCH_INDEX=<an index's URL>, or both.
+# It stays installed until either is given again.
 
-.PHONY: demo extract decode setup test lint bench
+BIN := .venv/bin
+# A flag before each word of a list, or before all of it where that is one path with spaces.
+each = $(if $(shell test -e "$(2)" && echo whole),$(1) "$(2)",$(addprefix $(1) ,$(2)))
+INPUTS = $(call each,--data,$(DATA)) $(call each,--images,$(IMAGES))
+EXTRACT = $(BIN)/extract --model "$(MODEL)" $(INPUTS) $(ARGS)
+
+.PHONY: demo extract decode setup test lint bench new-venv new-torch
 
 demo: .venv/.extract
 	$(BIN)/extract --model smolvlm --data sample
@@ -23,10 +29,13 @@ demo: .venv/.extract
 	  '  decode --decoder vcd --alpha 0:2:0.5 --beta 0.1      a sweep' \
 	  '  make extract MODEL=llava7b                           all of POPE, on a GPU'
 
+# After a failed download, what arrived is extracted, and the target still fails.
 extract: .venv/.extract
-	$(BIN)/extract fetch $(addprefix --data ,$(DATA)) $(if $(IMAGES),--no-images)
-	$(EXTRACT)
-	$(EXTRACT) --preset mirage
+	@trap 'exit 130' INT TERM; partial=; \
+	$(BIN)/extract fetch $(INPUTS) || partial=--skip-missing; \
+	$(EXTRACT) $$partial && $(EXTRACT) --preset mirage $$partial || exit; \
+	[ -z "$$partial" ] || { \
+	  echo 'Some downloads failed, so only what arrived is extracted. Run this again for the rest.' >&2; exit 1; }
 
 decode: .venv/.decode
 	@$(BIN)/decode $(ARGS)
@@ -49,19 +58,51 @@ bench: .venv/.extract
 	$(BIN)/python -m benchmarks.decode_speed --cache .venv/bench-cache
 	$(BIN)/python -m benchmarks.report_speed --cache .venv/bench-cache
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# The environment. All of this writes to standard error, so that `make decode` prints only its results.
 
-# pip writes to standard error, so that `make decode` prints only its results.
-INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+HAS_PIP := import importlib.util as u; u.find_spec("pip").name
+NEW_VENV := $(shell $(BIN)/python -c '$(HAS_PIP); $(NEW_ENOUGH)' >/dev/null 2>&1 || echo new-venv)
 
-.venv/.decode: pyproject.toml constraints.txt | $(BIN)/python
-	@$(INSTALL) . >&2 && touch $@
+new-venv:
+	@if $(BIN)/python -c '$(NEW_ENOUGH)' 2>/dev/null && $(BIN)/python -m ensurepip >/dev/null 2>&1; then \
+	  exit; \
+	elif ! $(PYTHON) -c '$(NEW_ENOUGH)' 2>/dev/null; then \
+	  echo "mirage-audit needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) --version 2>/dev/null || echo missing)."; \
+	  echo 'Install a newer one, and name it: make $(MAKECMDGOALS) PYTHON=python3.12'; exit 1; \
+	elif ! $(PYTHON) -m venv --clear .venv; then \
+	  rm -rf .venv; \
+	  echo '$(PYTHON) cannot make an environment. On Debian or Ubuntu, install python3-venv.'; exit 1; \
+	fi >&2
 
-.venv/.extract: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[extract]"
-	@touch .venv/.decode $@
+TORCH_GIVEN := $(filter-out undefined,$(origin TORCH) $(origin TORCH_INDEX))
+TORCH_WANTED := $(strip $(TORCH) $(TORCH_INDEX))
+TORCH_PRESENT := $(if $(NEW_VENV),,$(shell cat .venv/.torch 2>/dev/null))
+ifneq ($(TORCH_WANTED),$(TORCH_PRESENT))
+NEW_TORCH := $(if $(TORCH_GIVEN),new-torch)
+endif
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[extract,dev]"
-	@touch .venv/.decode .venv/.extract $@
+# By force, since pip takes two builds of one version for the same. A torchvision must follow it.
+new-torch: $(NEW_VENV)
+	@$(BIN)/python -m pip install --quiet --force-reinstall $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)') \
+	  '$(or $(TORCH),$(shell grep '^torch==' constraints.txt))' \
+	  $$($(FREEZE) | grep -o '^torchvision') >&2
+	@rm -f .venv/.extract .venv/.dev
+	@printf '%s' '$(TORCH_WANTED)' > .venv/.torch
+
+# A chosen torch is pinned in place of ours, so that no later install replaces it.
+FREEZE = $(BIN)/python -m pip list --format=freeze --disable-pip-version-check
+PINS = if [ -s .venv/.torch ]; then grep -v '^torch' constraints.txt; $(FREEZE) | grep '^torch'; \
+  else cat constraints.txt; fi > .venv/constraints.txt
+INSTALL = $(PINS); $(BIN)/python -m pip install --quiet --constraint .venv/constraints.txt >&2 --editable
+
+.venv/.decode: pyproject.toml constraints.txt $(NEW_VENV)
+	@$(INSTALL) . && touch $@
+
+.venv/.extract: pyproject.toml constraints.txt $(NEW_VENV) $(NEW_TORCH)
+	@echo 'Installing both stages in .venv.' >&2
+	@$(INSTALL) ".[extract]" && touch .venv/.decode $@
+
+.venv/.dev: pyproject.toml constraints.txt $(NEW_VENV) $(NEW_TORCH)
+	@echo 'Installing both stages and the development tools in .venv.' >&2
+	@$(INSTALL) ".[extract,dev]" && touch .venv/.decode .venv/.extract $@
