@@ -10,6 +10,7 @@ from mirage_shared.cache.store import Cache
 from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
 from mirage_shared.presets import Preset, find_preset
+from mirage_shared.questions.columns import Columns, Named
 from mirage_shared.questions.image_files import image_folders
 from mirage_shared.questions.sources import load_data
 from stage1_extract.conditions.registry import Variant, parse_variants
@@ -43,6 +44,7 @@ class Request:
     limit_images: int | None = None
     skip_missing: bool = False
     plugin: Paths = ()
+    columns: Named = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Request":
@@ -52,7 +54,9 @@ class Request:
     def __post_init__(self) -> None:
         load_plugins(several(self.plugin))
         self.folders = image_folders(several(self.images))
-        self.questions = load_data(arrived(several(self.data)) if self.skip_missing else several(self.data))
+        specs = arrived(several(self.data)) if self.skip_missing else several(self.data)
+        with Columns(self.columns) as columns:
+            self.questions = load_data(specs, columns)
 
     @property
     def chosen_preset(self) -> Preset | None:

@@ -1,12 +1,12 @@
 """`score`: the usual metrics of an answer file."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mirage_shared.questions.columns import Columns
+from mirage_shared.questions.columns import Columns, Named
 from mirage_shared.questions.sources import load_data, name_of
 from stage2_decode.answers.joining import Answered, join_answers, own_data
 from stage2_decode.display.records import frame
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 
 Specs = str | Path | Sequence[str | Path] | None
-Named = Mapping[str, str] | Sequence[str] | None
 
 
 def score(

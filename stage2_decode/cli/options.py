@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from mirage_shared.decoders.flags import setting_options, settings_among
 from mirage_shared.presets import PRESETS
+from mirage_shared.questions.columns import column_option
 from stage2_decode.display.records import FORMATS
 from stage2_decode.plan.request import SELECTABLE, Request
 
@@ -50,6 +51,7 @@ _REQUEST = [
     cache_option,
     model_option,
     data_option,
+    column_option,
     partial_option,
 ]
 

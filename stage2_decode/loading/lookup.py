@@ -10,6 +10,7 @@ from mirage_shared.checkpoints import NotHere, holds, is_superseded
 from mirage_shared.errors import MirageError, log
 from mirage_shared.naming import Entry, Spec
 from mirage_shared.questions.built_in import GROUPS, NAMES, expand
+from mirage_shared.questions.columns import QUESTION_ROLES
 from mirage_shared.questions.image_files import remembered_folders
 from stage2_decode.loading.data import CachedData
 from stage2_decode.loading.question_file import QuestionFile
@@ -36,6 +37,10 @@ class NotCached(MirageError):
         if len(request.models) == 1 and user_path(Spec.parse(request.models[0]).name).is_dir():
             model = request.models[0]
         words = ["extract", "--model", model, "--data", data]
+        named = [] if data in NAMES or data in GROUPS else request.columns.named.items()
+        words += [
+            word for role, name in named if role in QUESTION_ROLES for word in ("--column", f"{role}={name}")
+        ]
         words += [word for condition in conditions for word in ("--condition", condition)]
         if any(Spec.parse(condition).name in recipes.USERS for condition in conditions):
             words += [word for file in request.plugins for word in ("--plugin", file)]
@@ -120,13 +125,20 @@ def choose_data(
     request: Request, cached: Sequence[CachedData], model: str
 ) -> list[CachedData | QuestionFile]:
     """Cached data, and question files that are yet to be matched to each setup's questions."""
+    with request.columns:
+        return _choose_data(request, cached, model)
+
+
+def _choose_data(
+    request: Request, cached: Sequence[CachedData], model: str
+) -> list[CachedData | QuestionFile]:
     if not request.data:
         for name in sorted({data.name for data in cached if data.label != data.name}):
             log.warning("Several versions of %s are cached, and each is scored apart. %s", name, _PRESENT)
         return sorted(cached, key=lambda data: NAMES.index(data.name) if data.name in NAMES else len(NAMES))
     chosen: dict[str, CachedData | QuestionFile] = {}
     for typed in request.data:
-        members = {member: _find(member, cached, request.cache) for member in expand(typed)}
+        members = {member: _find(member, cached, request) for member in expand(typed)}
         absent = [member for member, found in members.items() if not found]
         if len(absent) == len(members):
             names = ", ".join(data.label for data in cached)
@@ -141,7 +153,7 @@ def choose_data(
     return list(chosen.values())
 
 
-def _find(typed: str, cached: Sequence[CachedData], cache: Path) -> Sequence[CachedData | QuestionFile]:
+def _find(typed: str, cached: Sequence[CachedData], request: Request) -> Sequence[CachedData | QuestionFile]:
     """A path that holds questions wins over a cached name, and a built-in name over both."""
     name, _, digest = typed.rpartition("@")
     found = [data for data in cached if data.name == typed] or [
@@ -154,7 +166,8 @@ def _find(typed: str, cached: Sequence[CachedData], cache: Path) -> Sequence[Cac
 
         try:
             if is_file(typed):
-                return [QuestionFile(data, remembered_folders(cache, data)) for data in load_data([typed])]
+                loaded = load_data([typed], request.columns)
+                return [QuestionFile(data, remembered_folders(request.cache, data)) for data in loaded]
             if typed in GROUPS["repope"]:  # new labels for COCO's rows, wherever their images were
                 return [QuestionFile(data, ()) for data in load_data([typed])]
         except MirageError:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from mirage_shared.cache.schema import DATA
 from mirage_shared.errors import MirageError
 from mirage_shared.questions.image_files import locate
+from mirage_shared.questions.images import image_key
 from mirage_shared.questions.rows import Data, Question
 from stage2_decode.loading.data import CachedData
 
@@ -84,8 +85,8 @@ class QuestionFile:
 
 
 def _image_key(image: str, category: str | None) -> tuple[str, str]:
-    """An image's name whatever its folder or ending. MME reuses names from one subtask to the next."""
-    return category if category and category.startswith("mme/") else "", PurePosixPath(image).stem
+    """An image's name however it is spelt. MME reuses names from one subtask to the next."""
+    return category if category and category.startswith("mme/") else "", image_key(image)
 
 
 def _of_folder(image: str, matches: list[_Match]) -> list[_Match]:

@@ -1,13 +1,14 @@
 """What the user asked for, from the command line or from Python, before any cache is opened."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mirage_shared.decoders.choice import STRATEGIES, Choice, Decoders, Names, choose, texts
 from mirage_shared.errors import unknown
 from mirage_shared.naming import Spec
+from mirage_shared.questions.columns import Columns, Named
 
 __all__ = ["SELECTABLE", "STRATEGIES", "Decoders", "Names", "Request", "user_path"]
 
@@ -25,6 +26,7 @@ class Request(Choice):
     select: str | None
     allow_partial: bool
     plugins: tuple[str, ...]
+    columns: Columns = field(compare=False)
 
     @classmethod
     def of(
@@ -41,6 +43,7 @@ class Request(Choice):
         select: str | None = None,
         allow_partial: bool = False,
         plugin: Names = None,
+        columns: Named = None,
         **settings: Any,
     ) -> "Request":
         if select is not None and select not in SELECTABLE:
@@ -56,6 +59,7 @@ class Request(Choice):
             select=select,
             allow_partial=allow_partial,
             plugins=texts(plugin),
+            columns=Columns(columns),
         )
 
 

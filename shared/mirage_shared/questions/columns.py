@@ -17,6 +17,8 @@ _EXCLUSIVE = ("question", "label", "response")  # such a column serves no second
 _ONLY_LABELS = {*LABEL, "target"} - {"answer"}
 _ABSENT = object()
 
+Named = Mapping[str, str] | Iterable[str] | None  # {"label": "gold"}, or ["label=gold"]
+
 column_option = click.option(
     "--column",
     "columns",
@@ -29,13 +31,14 @@ column_option = click.option(
 class Columns:
     """The named columns of one command. Its files differ, so each takes only the names that it has.
 
-    Leaving the `with` block is an error if no file had one of them, since a typo would go unseen.
+    Leaving the outermost `with` block is an error if no file had one of them, since a typo would go unseen.
     """
 
-    def __init__(self, given: Mapping[str, str] | Iterable[str] | None = None) -> None:
+    def __init__(self, given: Named = None) -> None:
         if isinstance(given, Mapping):
             given = [f"{role}={name}" for role, name in given.items()]
         self.named: dict[str, str] = {}
+        self._depth = 0
         self._found: set[str] = set()
         self._headings: dict[str, None] = {}
         for text in [given] if isinstance(given, str) else given or ():
@@ -53,11 +56,13 @@ class Columns:
             )
 
     def __enter__(self) -> Self:
+        self._depth += 1
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        self._depth -= 1
         unused = [f"{role}={name}" for role, name in self.named.items() if role not in self._found]
-        if unused and not failure:
+        if unused and not failure and not self._depth:
             known = f"The columns are {excerpt(', '.join(self._headings))}." if self._headings else ""
             raise MirageError(
                 f"--column {unused[0]} fits no file that was read. {known or 'Name a file, or leave it out.'}"

@@ -10,6 +10,7 @@ from pathlib import Path
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import digest
 from mirage_shared.questions.built_in import downloads
+from mirage_shared.questions.images import coco_stems
 from mirage_shared.questions.rows import Data, Question
 from mirage_shared.writing import write_files
 
@@ -67,7 +68,9 @@ def locate(question: Question, folders: Sequence[Path]) -> Path | bytes | None:
     subtask = re.split("[/:]", question.category or "")[-1]  # MME's subtasks reuse one another's file names
     inner = [Path(spelling, below) for spelling in (subtask, subtask.upper()) for below in ("", "images")]
     places = [folder / place for folder in folders for place in (*inner, Path())]
+    others = [each.with_stem(stem) for stem in coco_stems(name.stem) for each in names]
+    paths = (place / each for spellings in (names, others) for place in places for each in spellings)
     try:
-        return next((place / each for place in places for each in names if (place / each).is_file()), None)
+        return next(filter(Path.is_file, paths), None)
     except OSError:  # a name that no file can have
         return None

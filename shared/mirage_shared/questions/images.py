@@ -8,6 +8,7 @@ import re
 from mirage_shared.questions.records import IMAGE, Record
 
 _LONGEST_NAME = 64  # VLMEvalKit's own rule: a longer cell is base64
+_COCO = re.compile(r"(?:coco_[a-z]+201[45]_)?([0-9]{12})", re.IGNORECASE)
 
 
 def _is_embedded(cell: object) -> bool:
@@ -30,8 +31,14 @@ def image_name(record: Record) -> str:
 def image_key(name: str) -> str:
     """The same for every name of one image: with or without its folder, its ending, or COCO's 2014 prefix."""
     stem = re.sub(r"\.[a-zA-Z]\w{1,3}$", "", re.split(r"[/\\]", name)[-1])
-    coco = re.fullmatch(r"(?:coco_[a-z]+201[45]_)?(\d{12})", stem, re.IGNORECASE)
+    coco = _COCO.fullmatch(stem)
     return str(int(coco[1])) if coco else stem
+
+
+def coco_stems(stem: str) -> list[str]:
+    """The stems that COCO's 2017 and 2014 releases give to an image; none if it is not COCO's."""
+    coco = _COCO.fullmatch(stem)
+    return [prefix + coco[1] for prefix in ("", "COCO_val2014_", "COCO_train2014_")] if coco else []
 
 
 def embedded_name(record: Record) -> str:
