@@ -17,10 +17,11 @@ from stage1_extract.models.base import NotPackable
 from stage1_extract.models.devices import send
 from stage1_extract.models.kernels import attend, fused
 
-_BLOCK = 256  # queries under one mask
+# Queries under one mask. Most of a block's own keys are masked, which costs a CPU more than many calls do.
+_BLOCK, _CPU_BLOCK = 256, 96
 
 # From a layer's query, key and value, [node, head, size], and scaling: some nodes, and their own results.
-Attending = Callable[[Tensor, Tensor, Tensor, float], Sequence[tuple[Tensor, Tensor]]]
+Attending = Callable[[Tensor, Tensor, Tensor, float], Sequence[tuple[Nodes, Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,20 @@ class Plan:
     queries: Nodes | None = None  # sorted; if given, only these nodes go through the layer
     memory: tuple[Tensor, Tensor] | None = None  # then these are all the nodes' keys and values
     attending: Sequence[Attending] = ()
+    edited: Sequence[tuple[Nodes, Tensor]] = ()  # what those gave
     _blocks: dict[torch.device, list[_Block]] = field(default_factory=dict)
+
+    def among_queries(self, nodes: Nodes, results: Tensor) -> tuple[Nodes, Tensor]:
+        """Those of these nodes that go through the layer, counted among the queries, and their results."""
+        if self.queries is None:
+            return nodes, results
+        _, rows, own = np.intersect1d(self.queries, nodes, return_indices=True)
+        return rows, results[send(torch.from_numpy(own), results.device)]
 
     def blocks(self, like: Tensor) -> list[_Block]:
         if like.device not in self._blocks:
-            blocks = [self._block(runs, like) for runs in _grouped(self.tree.runs)]
+            most = _CPU_BLOCK if like.is_cpu else _BLOCK
+            blocks = [self._block(runs, like) for runs in _grouped(self.tree.runs, most)]
             self._blocks[like.device] = blocks
         return self._blocks[like.device]
 
@@ -65,11 +75,11 @@ class Plan:
         return _Block(slice(start, stop), index, like.new_full(seen.shape, -torch.inf).masked_fill_(seen, 0))
 
 
-def _grouped(runs: Sequence[Run]) -> Iterator[list[Run]]:
+def _grouped(runs: Sequence[Run], most: int) -> Iterator[list[Run]]:
     """Short runs together, and a long one (an image) alone."""
     group: list[Run] = []
     for run in runs:
-        if group and run.stop - group[0].start > _BLOCK:
+        if group and run.stop - group[0].start > most:
             yield group
             group = []
         group.append(run)
@@ -92,15 +102,21 @@ def tree_attention(
     plan = attention_mask
     query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
     if plan.memory is not None:
-        key, value, edited = *plan.memory, []
+        key, value = plan.memory
     else:
-        edited = [each for attending in plan.attending for each in attending(query, key, value, scaling)]
+        plan.edited = [each for attending in plan.attending for each in attending(query, key, value, scaling)]
         if plan.queries is not None:
             plan.memory = key, value
             raise KeysTaken
 
     output = query.new_empty(*query.shape[:2], value.shape[-1])
+    done = np.zeros(len(query), bool)
+    edited = [plan.among_queries(*each) for each in plan.edited]
+    for rows, _ in edited:
+        done[rows] = True
     for block in plan.blocks(query):
+        if done[block.queries].all():
+            continue
         keys, values = (states.index_select(0, block.keys).transpose(0, 1) for states in (key, value))
         if block.mask is None:  # the ancestors' queries make it square, and their results are dropped
             queries = query.index_select(0, block.keys).transpose(0, 1)
@@ -108,8 +124,8 @@ def tree_attention(
         else:
             attended = attend(query[block.queries].transpose(0, 1), keys, values, block.mask, scaling)
         output[block.queries] = attended.transpose(0, 1)[block.queries.start - block.queries.stop :]
-    for nodes, attended in edited:
-        output[nodes] = attended
+    for rows, attended in edited:
+        output[send(torch.from_numpy(rows), output.device)] = attended
     return output[None], None
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from stage1_extract.engine.editing import Editor, attended, attention_scores
 from stage1_extract.engine.flow import Flow, Forked, Part, beside
-from stage1_extract.engine.tree import Tree
+from stage1_extract.engine.tree import Nodes, Tree
 
 _AT_ONCE = 2**22  # scores, or numbers in the keys, of the jobs that are worked on together
 
@@ -64,6 +64,8 @@ class HiddenEdits(_Branches):
 
 
 class MlpEdits(_Branches):
+    needs_every_mlp = True
+
     def leaving_mlp(self, flow: Flow, input: Tensor, output: Tensor) -> Tensor:
         if self.edited_at != flow.depth:
             rows = {index: self.rows(flow, index, output) for index in self.editors}
@@ -77,7 +79,7 @@ class MlpEdits(_Branches):
 class ScoresEdits(_Branches):
     def attending(
         self, flow: Flow, query: Tensor, key: Tensor, value: Tensor, scaling: float
-    ) -> Sequence[tuple[Tensor, Tensor]]:
+    ) -> Sequence[tuple[Nodes, Tensor]]:
         if self.edited_at != flow.depth:
             edited: dict[int, Tensor] = {}
             for group in self._groups(query):
@@ -86,7 +88,7 @@ class ScoresEdits(_Branches):
                 raise Forked
         if not self.edited:
             return ()
-        nodes = torch.cat([self.rows(flow, index, query) for index in self.edited])
+        nodes = np.concatenate([flow.tree.paths[index][self.editors[index].start :] for index in self.edited])
         return [(nodes, torch.cat(list(self.edited.values())))]
 
     def _groups(self, query: Tensor) -> Iterator[list[int]]:
@@ -110,7 +112,7 @@ class ScoresEdits(_Branches):
         if not (changed := {index: result for index, result in results.items() if result is not None}):
             return {}
         values = value[self.paths(flow, list(changed), value)].transpose(1, 2)
-        outputs = attended(torch.stack(list(changed.values())), first.visible(0, query.device), values)
+        outputs = attended(torch.stack(list(changed.values())), values)
         return dict(zip(changed, outputs.transpose(1, 2), strict=True))
 
 

@@ -120,22 +120,19 @@ class Editor:
             self._try_other_keys(self.twin, subject, result, at)
         if result is not None:
             self.changed = True
-            seen = result.where(self.visible(step, subject.device), 0) if self.changes == "scores" else result
+            seen = _seen(result) if self.changes == "scores" else result
             self.flags.append((layer, _NOT_FINITE, seen.abs().amax() < torch.inf))
         return result
 
     def at(
         self, layer: int, step: int, device: torch.device, logits: Callable[[], Tensor], input: Tensor | None
     ) -> At:
-        image, before, visible, _ = self._masks_at(step, device)
-        rows = slice(len(image) - len(visible), len(image))
+        image, before, visible = self._masks_at(step, device)
+        keys = len(self.job.tokens.ids) + step
+        rows = slice(keys - 1 if step else self.start, keys)
         input = None if input is None else input.to(torch.float32, copy=True)
         lazy = lambda: features(self.model, self.job), logits
         return At(layer, self.layers, step, rows, image, before, visible, self.memory, input, *lazy)
-
-    def visible(self, step: int, device: torch.device) -> Tensor:
-        """[row, key]. Not the function's own copy, which it might change."""
-        return self._masks_at(step, device)[-1]
 
     def _masks_at(self, step: int, device: torch.device) -> tuple[Tensor, ...]:
         if self._masks[0] != (step, device):
@@ -144,8 +141,8 @@ class Editor:
             image[tokens.image] = True
             keys = torch.arange(len(image), device=device)
             visible = keys <= keys[-1 if step else self.start :, None]
-            masks = send(torch.from_numpy(image), device), keys < int(image.argmax()), visible.clone()
-            self._masks = (step, device), (*masks, visible)
+            masks = send(torch.from_numpy(image), device), keys < int(image.argmax()), visible
+            self._masks = (step, device), masks
         return self._masks[1]
 
     def _result(self, subject: Tensor, at: At) -> Tensor | None:
@@ -170,7 +167,7 @@ class Editor:
 
     def _try_other_keys(self, twin: "Editor", scores: Tensor, result: Tensor | None, at: At) -> None:
         """With the unseen keys' scores moved far up and down, the seen ones must come out the same."""
-        visible = self.visible(at.step, scores.device)
+        visible = _seen(torch.ones_like(at.visible))
         heads, keys = (torch.arange(count, device=scores.device) for count in scores.shape[::2])
         moved = scores.where(visible, scores + torch.where((heads[:, None, None] + keys) % 2 == 0, 613, -379))
         other = twin._result(moved, twin.at(at.layer, at.step, scores.device, at._logits, None))
@@ -206,9 +203,16 @@ def attention_scores(query: Tensor, key: Tensor, scaling: float) -> Tensor:
     return (grouped @ key.float().mT).view(*query.shape[:-1], -1)
 
 
-def attended(scores: Tensor, visible: Tensor, value: Tensor) -> Tensor:
-    """[..., head, row, size]: the rest of attention."""
-    weights = scores.where(visible, -torch.inf).softmax(-1).to(value.dtype)
+def _seen(scores: Tensor) -> Tensor:
+    """With 0 for the keys after each row. The rows are those of the last keys."""
+    return scores.tril(scores.shape[-1] - scores.shape[-2])
+
+
+def attended(scores: Tensor, value: Tensor) -> Tensor:
+    """[..., head, row, size]: the rest of attention, from the causal mask on."""
+    rows, keys = scores.shape[-2:]
+    mask = scores.new_full((rows, keys), -torch.inf).triu(keys - rows + 1)
+    weights = _seen(scores).add_(mask).softmax(-1).to(value.dtype)
     return (weights.reshape(*value.shape[:-2], -1, weights.shape[-1]) @ value).view(*scores.shape[:-1], -1)
 
 

@@ -100,12 +100,14 @@ class Forked(Exception):
 class Part:
     """Something that takes part in a packed pass, such as all its edits of one kind."""
 
+    needs_every_mlp = False  # otherwise, the last layer's runs at answer positions alone
+
     def entering(self, flow: Flow) -> None:
         """Before a layer."""
 
     def attending(
         self, flow: Flow, query: Tensor, key: Tensor, value: Tensor, scaling: float
-    ) -> Sequence[tuple[Tensor, Tensor]]:
+    ) -> Sequence[tuple[Nodes, Tensor]]:
         """From states as [node, head, size]: nodes whose attention it does itself, and their results."""
         return ()
 

@@ -19,7 +19,7 @@ from stage1_extract.engine.editing import Editor, Trace, Tracer
 from stage1_extract.engine.flow import Flow, Forked, Part, beside
 from stage1_extract.engine.jobs import Edit, Job
 from stage1_extract.engine.pruning import Prunings, as_edit
-from stage1_extract.engine.tree import Tree
+from stage1_extract.engine.tree import Nodes, Tree
 from stage1_extract.models.base import Model, NotPackable
 from stage1_extract.models.kernels import attention_set_to
 
@@ -37,7 +37,7 @@ class _Memory(Part):
 
     def attending(
         self, flow: Flow, query: Tensor, key: Tensor, value: Tensor, scaling: float
-    ) -> Sequence[tuple[Tensor, Tensor]]:
+    ) -> Sequence[tuple[Nodes, Tensor]]:
         self.layers[flow.depth] = flow.tree, key, value
         return ()
 
@@ -115,7 +115,7 @@ def _forward(flow: Flow, editors: Mapping[int, Editor], parts: list[Part]) -> Te
             for part in parts:
                 part.entering(flow)
             states.append(flow.answers())
-            if layer is layers[-1] and not editors:  # an edit is given all its rows, in the last layer too
+            if layer is layers[-1] and not any(part.needs_every_mlp for part in parts):
                 states.append(_answers_only(flow, layer, parts))
                 break
             flow.leave_layer(_through(flow, layer, parts))
@@ -138,9 +138,12 @@ def _answers_only(flow: Flow, layer: Any, parts: Sequence[Part]) -> Tensor:
     """Of the last layer, other tokens are needed only for their keys and values."""
     answers, order = np.unique(flow.tree.leaves, return_inverse=True)
     plan = Plan(flow.tree, queries=answers, attending=[partial(part.attending, flow) for part in parts])
-    with suppress(KeysTaken):
-        layer(flow.hidden[None], attention_mask=plan, position_embeddings=flow.rotary)
-        raise NotPackable("its layers do not use the library's attention interface")
+    try:
+        with suppress(KeysTaken):
+            layer(flow.hidden[None], attention_mask=plan, position_embeddings=flow.rotary)
+            raise NotPackable("its layers do not use the library's attention interface")
+    except Forked:
+        return _answers_only(flow, layer, parts)
     hidden = flow.hidden[None, beside(answers, flow.hidden)]
     positions = flow.positions[..., None, beside(answers, flow.positions)].to(hidden.device)
     rotary = flow.model.decoder.rotary_emb(hidden, positions)

@@ -151,7 +151,7 @@ def _edited_attention(
     query, key, value, start = query[0], key[0], value[0], hooks.editor.start
     output = fused(query, key, value, scaling, is_causal=True)
     scores = hooks.edited(attention_scores(query[:, start:], key, scaling))
-    output[:, start:] = attended(scores, hooks.editor.visible(0, scores.device), value)
+    output[:, start:] = attended(scores, value)
     return output.transpose(0, 1)[None].contiguous(), None
 
 

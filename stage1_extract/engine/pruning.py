@@ -10,7 +10,7 @@ from stage1_extract.conditions.paper import Pruning
 from stage1_extract.engine.editing import At, attention_scores
 from stage1_extract.engine.flow import Flow, Part, beside
 from stage1_extract.engine.jobs import Edit, Job
-from stage1_extract.engine.tree import Tree
+from stage1_extract.engine.tree import Nodes, Tree
 
 
 def as_edit(job: Job, kept: Tensor | None = None) -> Edit | None:
@@ -46,7 +46,7 @@ class Prunings(Part):
 
     def attending(
         self, flow: Flow, query: Tensor, key: Tensor, value: Tensor, scaling: float
-    ) -> Sequence[tuple[Tensor, Tensor]]:
+    ) -> Sequence[tuple[Nodes, Tensor]]:
         for index, pruning in self.prunings.items():
             if pruning.kept is None and pruning.layer == flow.depth + 1:
                 path, image = flow.tree.paths[index], beside(flow.jobs[index].tokens.image, key)

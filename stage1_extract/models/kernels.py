@@ -1,7 +1,8 @@
-"""The same arithmetic by faster routes, where torch's default route is slow: bfloat16 on a CPU without AMX.
+"""The same arithmetic by faster routes, where torch's default route is slow.
 
-There, torch's fused attention and its tanh GELU pass over the bfloat16 matrix instructions, and take as long
-as all of a small vision tower's linear layers.
+In bfloat16 on a CPU without AMX, torch's fused attention and its tanh GELU pass over the bfloat16 matrix
+instructions, and take as long as all of a small vision tower's linear layers. In float32, that GELU still
+takes a third as long as the product before it, and next to nothing inside it.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,11 @@ def prefers_plain_products(like: Tensor) -> bool:
     if not like.is_cpu or like.dtype != torch.bfloat16:
         return False
     return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
+
+
+def has_prepared_linear(like: Tensor) -> bool:
+    x86 = like.is_cpu and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return x86 and torch.backends.mkldnn.is_available() and like.dtype == torch.float32
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:

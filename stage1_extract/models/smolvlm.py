@@ -12,7 +12,7 @@ from mirage_shared.naming import Value
 from stage1_extract.models.base import View
 from stage1_extract.models.chat import Chat
 from stage1_extract.models.checkpoint import Checkpoint
-from stage1_extract.models.kernels import attention_set_to, prepared_linear
+from stage1_extract.models.kernels import attention_set_to, has_prepared_linear, prepared_linear
 
 
 class SmolVLM(Chat):
@@ -41,7 +41,8 @@ class SmolVLM(Chat):
     @cached_property
     def routes(self) -> dict[nn.Module, Callable[[Tensor], Any]]:
         routes, tower = super().routes, self.network.model.vision_model
-        if routes and tower.config.hidden_act == "gelu_pytorch_tanh":
+        prepared = bool(routes) or (self.is_small_on_cpu and has_prepared_linear(self.head.weight))
+        if prepared and tower.config.hidden_act == "gelu_pytorch_tanh":
             for layer in tower.encoder.layers:
                 routes[layer.mlp.fc1] = prepared_linear(layer.mlp.fc1, gelu=True)
                 routes[layer.mlp.activation_fn] = lambda done: done
