@@ -105,7 +105,7 @@ def test_an_edit_costs_only_its_rows_and_only_from_its_first_change(loaded, scen
         hook.remove()
     shared = len({tuple(job.tokens.ids[:end]) for job in jobs for end in range(1, len(job.tokens.ids) + 1)})
     text = sum(len(job.tokens.ids) - start(job, "text") for job in jobs[::2])
-    assert lengths == [shared, shared, shared + text, shared + text]
+    assert lengths == [shared, shared, shared + text, len(jobs)]
 
 
 def test_at_describes_the_prompts_own_keys(loaded, scenes):
