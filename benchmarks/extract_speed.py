@@ -106,11 +106,12 @@ def ours(setup, model, subjects, store, remember, lanes=None):
 
     with (
         patch("stage1_extract.engine.runner.packed_pass", recording),
-        closing(Writer(store, {}, {}, lambda count: None)) as writer,
+        closing(Writer(store, model, {}, {}, lambda count: None)) as writer,
     ):
-        for jobs, hidden, logits, _ in runner.run(prepare(setup, model, work)):
-            writer.add(jobs, hidden, logits)
-            found |= {key(j): row for j, row in zip(jobs, logits, strict=True) if j.image_hash in remember}
+        for done in runner.run(prepare(setup, model, work)):
+            writer.add(done)
+            rows = zip(done.jobs, done.logits, strict=True)
+            found |= {key(job): row for job, row in rows if job.image_hash in remember}
     return found, kept
 
 

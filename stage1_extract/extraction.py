@@ -21,6 +21,7 @@ from stage1_extract.engine.check import why_not_packable
 from stage1_extract.engine.jobs import prepare
 from stage1_extract.engine.runner import Runner
 from stage1_extract.models.devices import choose_shard, device_name, exact_inference
+from stage1_extract.models.readouts import require_layers
 from stage1_extract.models.setups import Setup
 from stage1_extract.models.vocabulary import token_table
 from stage1_extract.progress import progress
@@ -115,6 +116,8 @@ class _Run:
         if reason := why_not_packable(setup, model):
             log.warning("This model cannot be packed (%s), so each question takes a whole pass.", reason)
             self.do_without_packing()
+        for variant in (variant for variant in self.variants if variant.condition.keeps_layers):
+            require_layers(model, variant.entry.name)
         blind = self.inventory.blind_states(self.variants)
         blind = {prompt: state.to(model.head.weight) for prompt, state in blind.items()}
         runner = Runner(model, not reason, set(self.missing()), blind)
@@ -128,9 +131,9 @@ class _Run:
                 self.store.create(token_table(setup, model), model.head.arrays(), facts)
             self.record_request()
             tops = self.inventory.clean_tops(self.variants)
-            with closing(Writer(self.store, tops, _made_with(model.device), advance)) as writer:
+            with closing(Writer(self.store, model, tops, _made_with(model.device), advance)) as writer:
                 for done in chain([first] if first else [], passes):
-                    writer.add(done.jobs, done.hidden, done.logits)
+                    writer.add(done)
 
 
 def _require_writable(folder: Path) -> None:

@@ -1,20 +1,22 @@
-"""The settings of three released codes. Explicit options override them."""
+"""The settings of some released codes. Explicit options override them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mirage_shared.errors import unknown
+from mirage_shared.naming import Value
 
 
 @dataclass(frozen=True)
 class Preset:
     conditions: Mapping[str, str]  # a condition's name, and the variant that it then means
-    alpha: float
+    alpha: float | None  # None leaves each decoder its own
     beta: float
     top_k: int = 0  # 0 is no limit
     greedy_constraint: bool = True  # False: greedy choice ignores the constraint
     olm_single_tokens: bool = False  # True: OLM reads "Yes" and "No" alone, not every spelling
     instructions: Mapping[str, str] = field(default_factory=dict)  # by model family
+    settings: Mapping[str, Value] = field(default_factory=dict)  # others, of the decoders that have them
 
 
 PRESETS = {
@@ -44,6 +46,8 @@ PRESETS = {
         beta=0.1,
         greedy_constraint=False,
     ),
+    # voidism/DoLa
+    "dola": Preset(conditions={}, alpha=None, beta=0.1, settings={"divergence": "reverse_js"}),
 }
 
 

@@ -15,6 +15,7 @@ BUILT_IN = {
     "text-only": "1",
     "augmented": "1",
     "other-image": "1",
+    "layers": "1",
     "vaf": "1",
     "pai": "1",
     "memvr": "1",

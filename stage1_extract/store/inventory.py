@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from mirage_shared.cache.files import open_tensors, widen
+from mirage_shared.cache.readouts import has_readouts
 from mirage_shared.cache.schema import TOP
 from mirage_shared.cache.store import SetupStore
 from stage1_extract.conditions.registry import Variant
@@ -24,6 +25,7 @@ class Inventory:
             # Whole, so that damage anywhere in a file is named now and not when it is decoded.
             for path, part in store.variant(variant.entry).parts():
                 store.variant(variant.entry).hidden(path)
+                has_readouts(path)
                 for key in zip(part["image_hash"].to_pylist(), part["question"].to_pylist(), strict=True):
                     self.done.setdefault(key, set()).add(variant)
         if store.head_path.exists():

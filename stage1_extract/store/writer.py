@@ -8,16 +8,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mirage_shared.cache.readouts import Readouts, readout_bytes
 from mirage_shared.cache.schema import LOGITS, TOP
 from mirage_shared.cache.store import SetupStore
 from mirage_shared.errors import log
 from mirage_shared.naming import Entry
 from stage1_extract.engine.check import not_finite
 from stage1_extract.engine.jobs import Job
+from stage1_extract.engine.runner import Pass
+from stage1_extract.models.base import Model
 from stage1_extract.models.head import stored
+from stage1_extract.models.readouts import read_out
 from stage1_extract.store.inventory import Key
 
 # A killed run loses at most this, and the pass in flight.
@@ -32,29 +37,31 @@ class Writer:
     def __init__(
         self,
         store: SetupStore,
+        model: Model,
         clean_tops: dict[Key, NDArray[np.int32]],
         made_with: Mapping[str, str],
         advance: Callable[[int], None],
     ) -> None:
-        self.store, self.made_with, self.advance = store, made_with, advance
+        self.store, self.model, self.made_with, self.advance = store, model, made_with, advance
         self.cached_tops = clean_tops
         self.recent_tops: dict[Key, NDArray[np.int32]] = {}
         tokens = store.tokens()
         self.texts = tokens["text"]
         self.answers = np.flatnonzero(tokens["answer"].is_valid().to_numpy())
         self.rows: defaultdict[Entry, list[tuple[dict[str, Any], NDArray[Any]]]] = defaultdict(list)
+        self.readouts: defaultdict[Entry, list[Readouts]] = defaultdict(list)
         self.committed_at = time.monotonic()
         self.masses: list[float] = []  # of yes and no, in the first clean rows
         self.favourites: Counter[int] = Counter()
         self.thread = ThreadPoolExecutor(1)
         self.pending: Future[None] | None = None
 
-    def add(self, jobs: Sequence[Job], hidden: Tensor, logits: Tensor) -> None:
-        top = logits.topk(min(TOP, logits.shape[1])).indices
-        if not logits.is_cuda:  # MPS cannot be used from two threads
-            hidden, logits, top = hidden.cpu(), logits.cpu(), top.cpu()
+    def add(self, done: Pass) -> None:
+        top = done.logits.topk(min(TOP, done.logits.shape[1])).indices
         self._wait()
-        self.pending = self.thread.submit(self._add, jobs, hidden, logits, top)
+        self.pending = self.thread.submit(self._add, done, top)
+        if done.logits.is_mps:  # it cannot be used from two threads
+            self._wait()
 
     def close(self) -> None:
         """Commit every finished row, whatever ended the run."""
@@ -71,7 +78,9 @@ class Writer:
         if pending:
             pending.result()
 
-    def _add(self, jobs: Sequence[Job], hidden: Tensor, logits: Tensor, top: Tensor) -> None:
+    @torch.inference_mode()
+    def _add(self, done: Pass, top: Tensor) -> None:
+        (jobs, hidden, logits, _), rows = done, []
         for job, state, row, own in zip(jobs, stored(hidden), stored(logits), stored(top), strict=True):
             if not np.isfinite(row).all():
                 raise not_finite(job)
@@ -87,18 +96,40 @@ class Writer:
             extra = np.setdiff1d(np.concatenate([clean, self.answers]), own)
             ids = np.concatenate([own, extra[np.argsort(-row[extra], kind="stable")]]).astype(np.int32)
             values = (*key, job.tokens.text, job.shown_hash, ids, row[ids], total)
-            self.rows[job.variant.entry].append((dict(zip(LOGITS.names, values, strict=True)), state))
+            rows.append((dict(zip(LOGITS.names, values, strict=True)), state))
+        for job, readouts in self._read_out(done, [row["token_ids"] for row, _ in rows]):
+            self.readouts[job.variant.entry].append(readouts)
+        for job, made in zip(jobs, rows, strict=True):
+            self.rows[job.variant.entry].append(made)
         self.advance(len(jobs))
         overdue = time.monotonic() - self.committed_at > COMMIT_SECONDS
         if overdue or sum(map(len, self.rows.values())) >= COMMIT_ROWS:
             self._commit()
+
+    def _read_out(self, done: Pass, ids: Sequence[NDArray[np.int32]]) -> list[tuple[Job, Readouts]]:
+        places = [place for place, job in enumerate(done.jobs) if job.variant.condition.keeps_layers]
+        if not places:
+            return []
+        assert done.layers is not None
+        found = read_out(self.model, done.layers[places], done.logits[places], [ids[p] for p in places])
+        pairs = []
+        for job, readouts in zip((done.jobs[place] for place in places), found, strict=True):
+            if not (np.isfinite(readouts.log_p).all() and np.isfinite(readouts.statistics).all()):
+                raise not_finite(job)
+            # The states of `layers` would be most of a cache, and its decoders run under a constraint.
+            pairs.append(
+                (job, readouts._replace(states=None) if job.variant.entry.name == "layers" else readouts)
+            )
+        return pairs
 
     def _commit(self) -> None:
         # Clean goes first: another variant's row is of no use without it.
         for entry in sorted(self.rows, key=lambda entry: entry.name != "clean"):
             rows, states = zip(*self.rows[entry], strict=True)
             table = pa.Table.from_pylist(rows, LOGITS)
-            self.store.variant(entry).write_part(table, np.stack(states), self.made_with)
+            readouts = readout_bytes(self.readouts[entry]) if entry in self.readouts else b""
+            self.store.variant(entry).write_part(table, np.stack(states), self.made_with, readouts)
+            self.readouts.pop(entry, None)
             del self.rows[entry]
         self.committed_at = time.monotonic()
 

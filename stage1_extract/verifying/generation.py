@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -13,31 +13,45 @@ from torch import Tensor
 from mirage_shared.decoders.registry import Decoder
 from mirage_shared.decoders.sources import Vocabulary
 from mirage_shared.decoders.step import next_tokens
+from stage1_extract.conditions.registry import INPUTS
 from stage1_extract.engine.jobs import Job
 from stage1_extract.engine.plain import plain_pass
 from stage1_extract.models.base import Model
+from stage1_extract.models.readouts import Layers
 
 _NEW_TOKENS = 6
 
 
+class Step(NamedTuple):
+    """What a decoder sees for one token, with an item for each of its conditions."""
+
+    logits: list[NDArray[Any]]
+    layers: Sequence[Layers | None]
+
+
 def generate(
     model: Model, decoder: Decoder, jobs: Sequence[Job], vocabulary: Vocabulary
-) -> tuple[list[int], list[NDArray[Any]]]:
-    """The greedy answer's tokens, and the first one's logits under each of the decoder's conditions."""
+) -> tuple[list[int], Step]:
+    """The greedy answer's tokens, and what the decoder saw for the first."""
     inputs = model.inputs(jobs[0].tokens, jobs[0].view)
     start = inputs["input_ids"].shape[1] if "input_ids" in inputs else 0
-    states: list[Tensor] = []
-    steps: list[list[NDArray[Any]]] = []
+    own = int(jobs[0].changes in INPUTS)  # generate's own pass has no edit, and serves a job that has none
+    states: list[Tensor] = []  # the head's inputs: they give `scores`, before rounding to half precision
+    steps: list[Step] = []
 
     def process(ids: Tensor, scores: Tensor) -> Tensor:
-        hidden = [states[-1]]  # it gives `scores`, before they were rounded to half precision
-        for job in jobs[1:]:
-            longer = replace(job, tokens=job.tokens.extended(ids[0, start:].tolist()))
-            with _own_positions(model):
-                hidden.append(plain_pass(model, longer).hidden)
-        steps.append([model.head(state[None]).cpu().numpy() for state in hidden])
+        last = states[-1]
+        with _own_positions(model):
+            passes = [
+                plain_pass(model, replace(job, tokens=job.tokens.extended(ids[0, start:].tolist())))
+                for job in jobs[own:]
+            ]
+        hidden = [last] * own + [each.hidden for each in passes]
+        logits = [model.head(state[None]).cpu().numpy() for state in hidden]
+        layers = [None] * own + [None if p.layers is None else Layers(model, p.layers[None]) for p in passes]
+        steps.append(Step(logits, layers))
         result = torch.full_like(scores, -torch.inf)
-        result[0, next_tokens(decoder, {}, steps[-1], vocabulary, len(steps) - 1)[0]] = 0
+        result[0, next_tokens(decoder, {}, logits, vocabulary, len(steps) - 1, layers=layers)[0]] = 0
         return result
 
     settings: Any = transformers.GenerationConfig

@@ -9,10 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mirage_shared.cache.store import Cache
 from mirage_shared.decoders.registry import Decoder, all_decoders
@@ -27,7 +25,7 @@ from stage1_extract.models.setups import Setup
 from stage1_extract.progress import progress
 from stage1_extract.request import Paths, Request
 from stage1_extract.store.inventory import Inventory, Key
-from stage1_extract.verifying.generation import generate
+from stage1_extract.verifying.generation import Step, generate
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,10 @@ def verify(
             jobs = dict(zip(variants, made, strict=True))
             for decoder in decoders:
                 name = decoder.name
-                ids, logits = generate(loaded, decoder, [jobs[c] for c in decoder.conditions], vocabulary)
+                ids, step = generate(loaded, decoder, [jobs[c] for c in decoder.conditions], vocabulary)
                 first, text = said[ids[0]] or "other", "".join(texts[i] for i in ids)
                 agreed, so_far = first == expected[name][key], results[name]
-                nearby = _within_rounding(decoder, logits, vocabulary, TOLERANCE[loaded.dtype])
+                nearby = _within_rounding(decoder, step, vocabulary, TOLERANCE[loaded.dtype])
                 near = expected[name][key] in {said[token] or "other" for token in nearby}
                 decides = set(re.findall(r"\b(?:yes|no)\b", text.lower())) == {first} - {"other"}
                 results[name] = replace(
@@ -111,13 +109,11 @@ def verify(
     return list(results.values())
 
 
-def _within_rounding(
-    decoder: Decoder, logits: Sequence[NDArray[Any]], vocabulary: Vocabulary, tolerance: float
-) -> set[int]:
+def _within_rounding(decoder: Decoder, step: Step, vocabulary: Vocabulary, tolerance: float) -> set[int]:
     """The first tokens that the decoder can choose if yes moves against no by what rounding does."""
-    slack = vocabulary.yes[:-1] * (tolerance * logits[0].std() / 2)
-    moved = product(*((each - slack, each + slack) for each in logits))
-    return {int(next_tokens(decoder, {}, each, vocabulary, 0)[0]) for each in moved}
+    slack = vocabulary.yes[:-1] * (tolerance * step.logits[0].std() / 2)
+    moved = product(*((each - slack, each + slack) for each in step.logits))
+    return {int(next_tokens(decoder, {}, each, vocabulary, 0, layers=step.layers)[0]) for each in moved}
 
 
 def _stage2_answers(

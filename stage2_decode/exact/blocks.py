@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -11,10 +10,8 @@ from mirage_shared.arrays import Floats, Indices, Mask
 from mirage_shared.decoders.sources import UNSEEN
 from mirage_shared.decoders.view import View
 from stage2_decode.exact.sampling import Unseen
-from stage2_decode.loading.rebuild import Head, rebuild
 from stage2_decode.loading.stored import Stored
 
-_REBUILT = 2**24  # numbers of one condition rebuilt at a time
 _SCORED = 2**18  # numbers scored at a time: they stay in the processor's cache
 _ROUNDING = 1e-13  # in one minus a sum of probabilities
 
@@ -109,11 +106,21 @@ def open_blocks(conditions: Sequence[Stored], questions: Indices, count: int) ->
         yield OpenBlock(chunk, block.views, block.complete, distinct, mass, vocabulary.size - distinct.sum(0))
 
 
-def whole_blocks(conditions: Sequence[Stored], questions: Indices, head: Head) -> Iterator[Block]:
-    size = conditions[0].vocabulary.size
-    questions = questions[np.argsort(conditions[0].part[questions], kind="stable")]  # few files at a time
-    rows = [rebuild(head, stored, questions, max(1, _REBUILT // size)) for stored in conditions]
-    step, tokens = max(2, _SCORED // size), conditions[0].vocabulary.all
-    for start in range(0, len(questions), step):
-        log_p = [np.stack(list(islice(of_condition, step))).T for of_condition in rows]
-        yield _block(conditions, questions[start : start + step], tokens, log_p)
+def whole_blocks(conditions: Sequence[Stored], questions: Indices) -> Iterator[Block]:
+    vocabulary = conditions[0].vocabulary
+    step = max(2, _SCORED // vocabulary.size)
+    for chunk in conditions[0].chunks(questions):
+        logits = [stored.rebuild(chunk) for stored in conditions]
+        for start in range(0, len(chunk), step):
+            some = chunk[start : start + step]
+            views = [
+                View(
+                    (z[start : start + step] - c.normaliser[some, None]).T,
+                    vocabulary.all,
+                    c,
+                    some,
+                    conditions[0],
+                )
+                for c, z in zip(conditions, logits, strict=True)
+            ]
+            yield Block(some, views, np.ones(len(some), bool))

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +46,6 @@ Unproved = dict[tuple[int, int], Mask]  # by job and beta, [question]
 class Engine:
     decoder: Decoder
     conditions: Sequence[Stored]
-    head: Path
     describe: Callable[[int], str]  # a question, for messages
 
     def sweep(self, jobs: Sequence[Job], betas: Floats) -> Iterator[Piece]:
@@ -65,7 +63,7 @@ class Engine:
             across = any(
                 call(self.decoder, jobs[job].settings, self._probe.views) is None for job, _ in unproved
             )
-            whole = rebuilt_blocks(self.decoder, self.conditions, self._any(unproved), self.head, across)
+            whole = rebuilt_blocks(self.decoder, self.conditions, self._any(unproved), across)
             yield from self._settle(whole, jobs, betas, unproved)
 
     def margin(self, settings: Mapping[str, Value]) -> Floats:
@@ -73,7 +71,7 @@ class Engine:
         margin = np.empty(len(self.conditions[0]))
         blocks: Iterable[Block] = [answer_block(self.conditions)]
         if call(self.decoder, settings, self._probe.views) is None:
-            blocks = rebuilt_blocks(self.decoder, self.conditions, np.arange(len(margin)), self.head, True)
+            blocks = rebuilt_blocks(self.decoder, self.conditions, np.arange(len(margin)), True)
         for block in blocks:
             scores, view = call_on_all(self.decoder, settings, block.views, False), block.views[0]
             yes, no = (scores[mask[:, 0]].max(axis=0, initial=-np.inf) for mask in (view.yes, view.no))

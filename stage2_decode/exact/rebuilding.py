@@ -2,37 +2,28 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from mirage_shared.arrays import Indices
 from mirage_shared.decoders.registry import Decoder
-from mirage_shared.errors import MirageError, log
+from mirage_shared.errors import log
 from stage2_decode.exact.blocks import Block, whole_blocks
-from stage2_decode.loading.rebuild import Head, missing_files
+from stage2_decode.loading.rebuild import shared_without
 from stage2_decode.loading.stored import Stored
 
 _SLOW = 2 * 10**7  # tokens to rebuild, from which the user is told why it takes a while
 
 
-class NeedsHiddenStates(MirageError):
-    """The stored tokens prove too little, and the cache cannot rebuild the rest."""
-
-
 def rebuilt_blocks(
-    decoder: Decoder, conditions: Sequence[Stored], questions: Indices, head: Path, across: bool
+    decoder: Decoder, conditions: Sequence[Stored], questions: Indices, across: bool
 ) -> Iterator[Block]:
     """The whole vocabulary for these questions. `across` is whether the decoder reads across tokens."""
     because = ", because it does more than act on each token alone" if across else ""
     need = f"{decoder.name} needs the whole vocabulary for {len(questions):,} questions{because}"
-    if missing := [path for stored in conditions for path in missing_files(head, stored, questions)]:
-        raise NeedsHiddenStates(
-            f"{need}, and this cache was shared without its hidden states ({missing[0]} is absent). "
-            f"Copy the .safetensors files too, or run `extract` into a new cache."
-            + ("" if across else _what_is_served(decoder, conditions))
-        )
-    blocks = whole_blocks(conditions, questions, Head(head))
+    if missing := [path for stored in conditions for path in stored.missing_files(questions)]:
+        raise shared_without(need, missing[0], "" if across else _what_is_served(decoder, conditions))
+    blocks = whole_blocks(conditions, questions)
     if len(questions) * conditions[0].vocabulary.size < _SLOW:
         return blocks
     advice = "" if across or decoder.beta is None else " A beta of 0.01 or more rarely needs that."

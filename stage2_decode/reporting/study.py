@@ -12,7 +12,7 @@ from mirage_shared.arrays import Indices
 from mirage_shared.errors import MirageError, log
 from mirage_shared.naming import Entry, slug
 from stage2_decode.auditing.cached import Record, audit_rows, decoded, judged, subsets
-from stage2_decode.exact.rebuilding import NeedsHiddenStates
+from stage2_decode.loading.rebuild import NeedsHiddenStates
 from stage2_decode.plan.request import STRATEGIES, Request
 from stage2_decode.plan.runs import Run
 from stage2_decode.reporting.looks import Look, looks

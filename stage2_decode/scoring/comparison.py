@@ -16,6 +16,7 @@ from stage2_decode.exact.engine import Engine, Piece
 from stage2_decode.exact.grids import grids
 from stage2_decode.exact.tally import Tally
 from stage2_decode.loading.questions import Questions
+from stage2_decode.loading.rebuild import Head
 from stage2_decode.loading.setups import CachedSetup
 from stage2_decode.loading.stored import Stored
 from stage2_decode.plan.runs import Run, condition_label
@@ -41,11 +42,15 @@ class Comparison:
         of_rows = np.concatenate([source.pair_of[data] for data in questions.sources])[questions.overall]
         # Each distinct pair is decoded once. `_pair` is each row's place among them.
         self._pairs, self._pair = np.unique(of_rows, return_inverse=True)
+        self._head = Head(self.setup.head_path)
         self._loaded: OrderedDict[Entry, Stored] = OrderedDict()
         self._answers: dict[Run, Answers] = {}
 
     def method(self, run: Run) -> Method:
         settings = run.settings | {"select": self.selected_by} if self.selected_by else run.settings
+        if run.decoder.scales:
+            depth = max(self._stored(variant).layers for variant in run.variants)
+            settings = run.decoder.at_depth(settings, depth)
         return Method(self.model, run.decoder.name, run.condition, run.strategy, settings)
 
     def extent(self, data: int | None) -> Extent:
@@ -133,13 +138,15 @@ class Comparison:
         if variant not in self._loaded:
             while len(self._loaded) >= _LOADED:
                 self._loaded.popitem(last=False)
-            self._loaded[variant] = Stored(self.source.places(variant), self._pairs, self.source.vocabulary)
+            self._loaded[variant] = Stored(
+                self.source.places(variant), self._pairs, self.source.vocabulary, self._head
+            )
         self._loaded.move_to_end(variant)
         return self._loaded[variant]
 
     def _engine(self, run: Run) -> Engine:
         conditions = [self._stored(variant) for variant in run.variants]
-        return Engine(run.decoder, conditions, self.setup.head_path, self._describe)
+        return Engine(run.decoder, conditions, self._describe)
 
     def _describe(self, pair: int) -> str:
         row = self.questions.rows[int(np.argmax(self._pair == pair))]

@@ -23,6 +23,7 @@ from mirage_shared.cache.files import (
     read_parquet,
     write_whole,
 )
+from mirage_shared.cache.readouts import SUFFIX
 from mirage_shared.cache.schema import DATA, LOGITS, TOKENS, VERSION
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Entry, digest, slug
@@ -78,15 +79,20 @@ class VariantStore:
             raise damaged(path, "it does not hold the hidden states of the Parquet file beside it")
         return states
 
-    def write_part(self, rows: pa.Table, hidden: NDArray[Any], made_with: Mapping[str, str]) -> None:
+    def write_part(
+        self, rows: pa.Table, hidden: NDArray[Any], made_with: Mapping[str, str], readouts: bytes = b""
+    ) -> None:
         notes = {
             "owner": self._owner,
             "hidden": hashlib.sha256(hidden.data).hexdigest(),
             "made_with": json.dumps(made_with),
+            **({"readouts": hashlib.sha256(readouts).hexdigest()} if readouts else {}),
         }
         content = parquet_bytes(rows.cast(LOGITS), notes)
         path = self.path / f"{hashlib.sha256(content).hexdigest()[:24]}.parquet"
         write_whole(path.with_suffix(".safetensors"), safetensors.numpy.save({"hidden": hidden}))
+        if readouts:
+            write_whole(path.with_suffix(SUFFIX), readouts)
         write_whole(path, content)  # last: this is the commit
 
     def is_current(self) -> bool:

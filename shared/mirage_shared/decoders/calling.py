@@ -86,7 +86,8 @@ def _call_whole(
 
 
 def _run(decoder: Decoder, settings: Mapping[str, Value], logits: Sequence[Any]) -> tuple[Any, Floats | None]:
-    settings = decoder.at_depth(settings, max(each.depth for each in logits))
+    if decoder.scales:
+        settings = decoder.at_depth(settings, max(each.depth for each in logits))
     keywords = {decoder.parameters[name].name: value for name, value in settings.items()}
     try:
         with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from mirage_shared.naming import Value
 
 ENTRY_POINTS = "mirage_audit.decoders"
 # The first module's names are reserved. A user's decoder takes the place of any other built-in one.
-_MODULES = tuple(f"mirage_shared.decoders.{name}" for name in ("builtin",))
+_MODULES = tuple(f"mirage_shared.decoders.{name}" for name in ("builtin", "layers"))
 
 # A setting shares a result's record, and the options of `decode`, with these.
 _TAKEN = """
@@ -49,10 +49,16 @@ class Decoder:
             found[self.step] += step
         return {name: value for name, value in found.items() if value is not None}
 
-    def at_depth(self, settings: Mapping[str, Value], depth: int) -> Mapping[str, Value]:
-        """The settings with the `scaled` defaults for a model of so many layers."""
-        of_32 = _SCALED.get(self.function, {})
-        return {name: min((k * depth + 16) // 32, depth - 1) for name, k in of_32.items()} | dict(settings)
+    @property
+    def scales(self) -> Mapping[str, int]:
+        return _SCALED.get(self.function, {})
+
+    def at_depth(self, settings: Mapping[str, Value], depth: int) -> dict[str, Value]:
+        """The settings, with the `scaled` defaults for a model of so many layers."""
+        found = {name: min((k * depth + 16) // 32, depth - 1) for name, k in self.scales.items()} | {
+            **settings
+        }
+        return {name: found[name] for name in (*self.parameters, *found) if name in found}
 
     @property
     def defaults(self) -> dict[str, Value | None]:
@@ -65,7 +71,7 @@ class Decoder:
         parameter = self.parameters[setting]
         if isinstance(parameter.default, bool | str):
             return type(parameter.default)
-        whole = parameter.annotation in (int, "int") or setting in _SCALED.get(self.function, ())
+        whole = parameter.annotation in (int, "int") or setting in self.scales
         return int if whole else float
 
 

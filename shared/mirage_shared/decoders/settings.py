@@ -81,10 +81,11 @@ def _from_preset(choice: Choice, strategy: str) -> dict[str, Value]:
     if (preset := choice.preset) is None:
         return {}
     return {
-        "alpha": preset.alpha,
+        **({} if preset.alpha is None else {"alpha": preset.alpha}),
         "beta": preset.beta if strategy == "sample" or preset.greedy_constraint else 0.0,
         "top_k": preset.top_k,
         "single_tokens": preset.olm_single_tokens,
+        **preset.settings,
     }
 
 

@@ -67,7 +67,11 @@ class Source(ABC):
     """A distribution over the vocabulary for each of some questions: a condition's, or one layer's."""
 
     vocabulary: Vocabulary
-    layers = 0  # how many have read-outs
+
+    @property
+    def layers(self) -> int:
+        """How many have read-outs."""
+        return 0
 
     @abstractmethod
     def find(self, questions: Indices, tokens: Indices) -> Floats:
@@ -112,10 +116,14 @@ class Dense(Ranked):
         states: ReadsLayers | None = None,
         divergence: Callable[[str], Floats] | None = None,
     ) -> None:
-        self.logits, self.vocabulary, self.layers = logits, vocabulary, len(states or ())
+        self.logits, self.vocabulary = logits, vocabulary
         self._states, self._divergence = states, divergence
         self._tops: dict[int, Indices] = {}
         self._readouts: dict[tuple[object, ...], Sequence[Source]] = {}
+
+    @property
+    def layers(self) -> int:
+        return len(self._states or ())
 
     @cached_property
     def normaliser(self) -> Floats:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from stage2_decode import MirageError, decode
 from stage2_decode.exact import rebuilding
+from stage2_decode.loading.rebuild import NeedsHiddenStates
 from stage2_decode.scoring import metrics
 from tests.caches import NO, YES, logits_for, questions_for, write_cache
 from tests.slow_decoding import NOES, YESES, compare, random_logits, slow_answers, slow_scores
@@ -114,7 +115,7 @@ def test_without_hidden_states_a_result_is_exact_or_refused(cached, shape):
                 logits,
             )
             served.add((temperature, top_k, top_p))
-        except rebuilding.NeedsHiddenStates:
+        except NeedsHiddenStates:
             pass
     assert (1, 0, 1) in served  # plain sampling needs only the log-sum-exp
     assert (3, 0, 1) not in served

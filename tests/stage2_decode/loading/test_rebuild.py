@@ -33,7 +33,7 @@ def test_questions_are_rebuilt_in_chunks_from_several_parts(tmp_path, monkeypatc
         for name, step in (("clean", 3), ("noised", 2)):
             others = [q.image for i, q in enumerate(questions) if i % step != part]
             write_cache(tmp_path / "many", questions, {name: logits[name]}, unfinished=others)
-    monkeypatch.setattr("stage2_decode.exact.blocks._REBUILT", 3 * 200)
+    monkeypatch.setattr("stage2_decode.loading.stored.REBUILT", 3 * 200)
     monkeypatch.setattr("stage2_decode.exact.blocks._SCORED", 2 * 200)
     found = decode("vcd", cache=tmp_path / "many", beta=0, strategy="sample")
     assert found["accuracy"].item() == pytest.approx(expected["accuracy"].item())
