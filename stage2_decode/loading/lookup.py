@@ -147,9 +147,9 @@ def _choose_data(
             )
         if absent:
             log.warning("Of %s, these are not cached and are left out: %s.", typed, ", ".join(absent))
-        for data in (data for found in members.values() for data in found):
-            if chosen.setdefault(data.label, data) != data:
-                raise MirageError(f"Two different data are named {data.label}. Rename one with NAME=FILE.")
+        for one in (one for found in members.values() for one in found):
+            if chosen.setdefault(one.label, one) != one:
+                raise MirageError(f"Two different data are named {one.label}. Rename one with NAME=FILE.")
     return list(chosen.values())
 
 

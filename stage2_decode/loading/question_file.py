@@ -41,9 +41,8 @@ class QuestionFile:
             matches = _of_folder(q.image, known.get((_image_key(q.image, q.category), q.text), []))
             present = self._hash(q) if matches or q.image_bytes else None
             hashes.append(present or self._by_name(q.image, matches))
-            if any(data.name == self.label for data, _, _ in matches) and hashes[-1] not in (
-                m[2] for m in matches
-            ):
+            was_cached = any(data.name == self.label for data, _, _ in matches)
+            if was_cached and all(digest != hashes[-1] for _, _, digest in matches):
                 changed.add(q.image)
         columns = zip(*((q.id, q.image, q.text, q.label, q.category) for q in questions), strict=True)
         table = pa.table(list(map(list, columns)), schema=DATA.remove(DATA.get_field_index("image_hash")))
