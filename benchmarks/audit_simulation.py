@@ -1,147 +1,217 @@
-"""How often the audit is right, on simulated data with POPE's structure and a known truth.
+"""How often the audit is right, on POPE's real questions and simulated scorers with a known truth.
 
-    python benchmarks/audit_simulation.py [--runs 1000]
+    python benchmarks/audit_simulation.py [--questions FOLDER] [--runs 200]
 
-Each of 500 images has three present objects, which all three splits ask about, and three absent
-objects for each split. Some objects are far more common than others, and the popular and adversarial
-splits ask about the common ones, so they repeat each other's rows and the text alone predicts labels.
+The images, question texts and labels are POPE's: 9,000 rows for each of its three sources, whose splits
+repeat each other's rows, and whose texts alone predict most labels. Each run draws a model's errors anew.
+Without --questions, the files are those that `extract fetch --no-images` brought.
 """
 
 import argparse
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from multiprocessing import Pool
+from pathlib import Path
 
 import numpy as np
 
-from stage2_decode.auditing.bootstrap import LEVEL, RESAMPLES, Array
+from mirage_shared.questions.built_in import GROUPS, POPE_SETS, locate
+from mirage_shared.questions.sources import load_data
+from stage2_decode.auditing.bootstrap import Array
+from stage2_decode.auditing.contest import numbered
 from stage2_decode.auditing.ranking import matched, ranks
-from stage2_decode.auditing.split import Decoded, Labelled, Scope
+from stage2_decode.auditing.split import Decoded, Labelled, Scope, Split
 from stage2_decode.auditing.verdict import judge
 
-OBJECTS = 80
-FREQUENCY = -0.7 * np.log(np.arange(1, OBJECTS + 1))  # Zipf's law, as log odds
-BETTER = 0.922  # a scorer with this share of the noise has a true residual of two points
+RESAMPLES = 200  # `decode audit` takes 1,000. Fewer make each test a little noisier, and no bolder.
+SETTINGS = 10  # in the sweep that --select picks from
 
 
-@dataclass(frozen=True)
+def read_source(source: str, folder: Path | None) -> Labelled:
+    specs = [str(folder / locate(name)[0].name) if folder else name for name in GROUPS[source]]
+    rows = [(place, q) for place, data in enumerate(load_data(specs)) for q in data.questions]
+    image, text = numbered([q.image for _, q in rows]), numbered([q.text for _, q in rows])
+    data, present = np.array([place for place, _ in rows]), np.array([q.label == "yes" for _, q in rows])
+    return Labelled(data, image, image, text, present)
+
+
 class World:
-    """One draw of images, and of a model's errors on them. A repeated row repeats its error."""
+    """One draw of a model's errors. A repeated row repeats its error."""
 
-    questions: Labelled
-    error: Array  # [image, object], of variance one
-    random: np.random.Generator
+    def __init__(self, questions: Labelled, seed: int) -> None:
+        self.questions, self.random = questions, np.random.default_rng(seed)
+        self._pair = np.unique(questions.image * len(questions.text) + questions.text, return_inverse=True)[1]
+        self.error = self._error()
+        self.plain = greedy(self._margin(self.error))
 
-    @classmethod
-    def draw(cls, seed: int, images: int = 500) -> "World":
-        random = np.random.default_rng(seed)
-        image = np.arange(images)[:, None]
-
-        def top(odds: Array) -> Array:
-            return np.argsort(-odds, axis=1)[:, :3]
-
-        present = top(FREQUENCY + random.gumbel(size=(images, OBJECTS)))
-        asked = []
-        for lean, chance in [(0, 1), (1, 0), (2, 1)]:  # random, popular, adversarial
-            odds = lean * FREQUENCY + chance * random.gumbel(size=(images, OBJECTS))
-            odds[image, present] = -np.inf
-            asked.append(np.hstack([present, top(odds)]))
-        data, rows, column = np.indices((3, images, 6)).reshape(3, -1)
-        return cls(Labelled(data, rows, np.ravel(asked), column < 3), _error(random, images), random)
-
-    def answers(self, margin: Array) -> Decoded:
-        yes = margin > 0
-        return Decoded(yes, ~yes, (yes == self.questions.present) * 1.0, margin)
+    def _error(self) -> Array:
+        """Of variance one, a fifth of which is common to an image's questions."""
+        image, pair = (self.random.normal(size=of.max() + 1)[of] for of in (self.questions.image, self._pair))
+        return np.asarray(np.sqrt(0.2) * image + np.sqrt(0.8) * pair)
 
     def _margin(self, error: Array) -> Array:
-        return np.asarray(
-            2.0 * self.questions.present - 1.3 + error[self.questions.image, self.questions.text]
-        )
+        """The model is right 83% of the time, and says yes too rarely."""
+        return np.asarray(2.0 * self.questions.present - 1.3 + error)
 
-    def plain(self) -> Decoded:
-        return self.answers(self._margin(self.error))
+    def rival(self, noise: float = 1.0, correlation: float = 0.9) -> Decoded:
+        """A scorer with `noise` times the plain one's errors, which says yes more often."""
+        error = correlation * self.error + np.sqrt(1 - correlation**2) * self._error()
+        return greedy(self._margin(noise * error) + 0.3)
 
-    def rival(self, noise: float = 1.0) -> Decoded:
-        """A scorer whose errors correlate 0.9 with the plain ones, and which says yes more often."""
-        error = 0.9 * self.error + np.sqrt(1 - 0.9**2) * _error(self.random, len(self.error))
-        return self.answers(self._margin(noise * error) + 0.3)
+    def shifted(self) -> Decoded:
+        return greedy(self._margin(self.error) + 0.3)
 
     def priors(self) -> Decoded:
         """The plain margin plus a constant for each object, from how often its label is yes."""
         text, present = self.questions.text, self.questions.present
         odds = (np.bincount(text, present) + 1) / (np.bincount(text, ~present) + 1)
-        return self.answers(self._margin(self.error) + 0.5 * np.log(odds)[text])
+        return greedy(self._margin(self.error) + 0.5 * np.log(odds)[text])
+
+    def residual(self, rival: Decoded) -> float:
+        """By its definition, with none of the audit's shortcuts."""
+        assert self.plain.margin is not None
+        present, control = self.questions.present, np.zeros(len(self.error))
+        for rows in (self.questions.data == data for data in np.unique(self.questions.data)):
+            control[rows] = matched(ranks(self.plain.margin[rows]), int(rival.yes[rows].sum()))
+        return float(np.mean(rival.right(present) - np.where(present, control, 1 - control)))
+
+    def sampling(self) -> tuple[Decoded, Decoded]:
+        """Plain sampling, and a decoder that only sharpens it, as the constraint does."""
+        assert self.plain.margin is not None
+        flat, sharp = (1 / (1 + np.exp(-scale * self.plain.margin)) for scale in (2, 4))
+        return replace(self.plain, p_yes=flat, p_no=1 - flat), replace(
+            self.plain, p_yes=sharp, p_no=1 - sharp
+        )
 
 
-def _error(random: np.random.Generator, images: int) -> Array:
-    """A fifth of the variance is common to an image's questions."""
-    return np.asarray(
-        np.sqrt(0.2) * random.normal(size=(images, 1)) + np.sqrt(0.8) * random.normal(size=(images, OBJECTS))
-    )
+def greedy(margin: Array) -> Decoded:
+    return Decoded.certain(margin > 0, margin <= 0, margin)
 
 
-def true_residual(noise: float, worlds: int = 10) -> float:
-    """A rival's residual on 20,000 images, averaged over worlds that no run uses."""
-    residuals = []
-    for seed in range(worlds):
-        world = World.draw(10**6 + seed, images=20_000)
-        plain, rival, questions = world.plain(), world.rival(noise), world.questions
-        for rows in (questions.data == data for data in range(3)):
-            control = matched(ranks(plain.margin[rows]), int(rival.yes[rows].sum()))
-            right = np.where(questions.present[rows], control, 1 - control)
-            residuals.append(rival.right[rows].mean() - right.mean())
-    return float(np.mean(residuals))
+@dataclass(frozen=True)
+class Truth:
+    """Averages over worlds that no run uses."""
+
+    slope: float  # the residual gained for each unit of noise lost. It is linear to 0.01 points up to +2.
+    sampling: float
+
+    @classmethod
+    def of(cls, questions: Labelled, worlds: int = 200) -> "Truth":
+        residuals, sampling = [], []
+        for seed in range(10**6, 10**6 + worlds):
+            # Two rivals with the same draws, so that most of the chance cancels.
+            world, twin = World(questions, seed), World(questions, seed)
+            residuals.append(world.residual(world.rival(0.96)) - twin.residual(twin.rival()))
+            flat, sharp = (side.right(questions.present).mean() for side in world.sampling())
+            sampling.append(sharp - flat)
+        return cls(float(np.mean(residuals)) / 0.04, float(np.mean(sampling)))
+
+    def noise(self, residual: float) -> float:
+        return 1 - residual / self.slope
 
 
-def trial(seed: int, truth: float, resamples: int = RESAMPLES) -> dict[str, bool]:
-    """What the audit says of one world. As in `decode audit`, a decoder has four rows: pooled is the last."""
-    world = World.draw(seed)
-    plain, data = world.plain(), world.questions.data
-    subsets = [np.flatnonzero(data == each) for each in range(3)] + [np.arange(len(data))]
-    scopes = [Scope(world.questions, rows, plain.margin, resamples) for rows in subsets]
-    better, priors, *nulls = (
-        [scope.split(plain, decoder) for scope in scopes]
-        for decoder in [world.rival(BETTER), world.priors(), *(world.rival() for _ in range(6))]
-    )
-    null, gained = nulls[0][-1].terms["residual"], better[-1].terms["residual"]
-    six = judge([split for splits in nulls for split in splits])
-    return {
-        "null significant": null.value > 0 and null.p < LEVEL,
-        "null covered": null.low <= 0 <= null.high,
-        "better covered": gained.low <= truth <= gained.high,
-        "better real": judge(better)[-1].name == "real",
-        "six nulls real": any(verdict.name == "real" for verdict in six),
-        "priors real": any(verdict.name == "real" for verdict in judge(priors)),
-        "priors named": judge(priors)[-1].name == "priors",
+def trial(seed: int, questions: Labelled, truth: Truth) -> dict[str, float]:
+    """What the audit says of the pooled row in one world."""
+    world, everything = World(questions, seed), np.arange(len(questions.data))
+    plain, scope = world.plain, Scope(questions, everything, world.plain.margin, RESAMPLES)
+    found: dict[str, float] = {}
+
+    def real(splits: Sequence[Split], conservative: bool = False) -> bool:
+        return any(verdict.name == "real" for verdict in judge(splits, conservative))
+
+    rivals = {
+        "+1": world.rival(truth.noise(0.01)),
+        "+1.5": world.rival(truth.noise(0.015)),
+        "equal": world.rival(),
+        "apart": world.rival(correlation=0.5),
+        "shift": world.shifted(),
+        "priors": world.priors(),
     }
+    for name, rival in rivals.items():
+        ranked, unranked = scope.split(plain, rival), scope.split(plain, replace(rival, margin=None))
+        found[f"{name} margins"], found[f"{name} answers"] = real([ranked]), real([unranked])
+        found[f"{name} conservative"] = real([ranked], conservative=True)
+        if name == "+1":
+            found["residual covered"] = ranked.term("residual").low <= 0.01 <= ranked.term("residual").high
+        if name == "priors":
+            found["priors named"] = judge([ranked])[0].name == "priors"
+        for kind, split in {"margins": ranked, "answers": unranked}.items() if name == "equal" else ():
+            found[f"detectable {kind}"] = least = judge([split])[0].detectable or 0.0
+            just = world.rival(truth.noise(least))
+            just = just if split.ranked else replace(just, margin=None)
+            found[f"detected {kind}"] = real([scope.split(plain, just)])
+    sampled = scope.split(*world.sampling())
+    found["sampling covered"] = (
+        sampled.term("sampling").low <= truth.sampling <= sampled.term("sampling").high
+    )
+    found["sampling real"] = real([sampled])
+    # As --select does: pick on the even images, and audit on the odd ones.
+    held_out = questions.image % 2 == 1
+    half = Scope(questions, np.flatnonzero(held_out), plain.margin, RESAMPLES)
+    sweep = [world.rival() for _ in range(SETTINGS)]
+
+    def best(among: Sequence[Decoded], rows: Array) -> Decoded:
+        return max(among, key=lambda rival: rival.right(questions.present)[rows].mean())
+
+    found["select equal"] = real([half.split(plain, best(sweep, ~held_out))])
+    found["select +1.5"] = real([half.split(plain, best([*sweep[1:], rivals["+1.5"]], ~held_out))])
+    found["unselected equal"] = real([scope.split(plain, best(sweep, everything))])
+    return found
 
 
-TARGETS = {
-    "null significant": ("An equally good scorer has a significant positive residual (unadjusted)", 0, 0.04),
-    "null covered": ("Its interval covers zero", 0.93, 0.98),
-    "better covered": ("A better scorer's interval covers its true residual", 0.93, 0.98),
-    "better real": ("The better scorer is called real", 0.9, 1),
-    "six nulls real": ("Any of six equally good scorers is called real, in any of 24 rows", 0, 0.05),
-    "priors real": ("Object priors alone are called real, in any of 4 rows", 0, 0),
-    "priors named": ("Object priors alone are called priors, so they do earn a residual", 0.5, 1),
+# Each figure, and the rates between which it must lie, give or take two standard errors of the simulation.
+FIGURES = {
+    "+1 margins": ("real: true residual +1, margins", 0.85, 1),
+    "+1 answers": ("real: true residual +1, answers only", 0, 1),
+    "+1 conservative": ("real: true residual +1, --conservative", 0, 1),
+    "+1.5 margins": ("real: true residual +1.5, margins", 0.95, 1),
+    "+1.5 answers": ("real: true residual +1.5, answers only", 0.5, 1),
+    "+1.5 conservative": ("real: true residual +1.5, --conservative", 0, 1),
+    "equal margins": ("real: an equal scorer, margins", 0, 0.025),
+    "equal answers": ("real: an equal scorer, answers only", 0, 0.025),
+    "apart margins": ("real: an equal scorer correlating 0.5, margins", 0, 0.025),
+    "apart answers": ("real: an equal scorer correlating 0.5, answers only", 0, 0.025),
+    "shift margins": ("real: a pure shift, margins", 0, 0),
+    "shift answers": ("real: a pure shift, answers only", 0, 0),
+    "priors margins": ("real: object priors alone, margins", 0, 0),
+    "priors answers": ("real: object priors alone, answers only", 0, 0),
+    "priors named": ("priors: object priors alone", 0.5, 1),
+    "residual covered": ("The residual's interval covers the true +1", 0.93, 1),
+    "sampling covered": ("The sampling term's interval covers its truth", 0.93, 1),
+    "sampling real": ("real: a decoder that only sharpens sampling", 0, 0),
+    "select equal": (f"real: the best of {SETTINGS} equal scorers, --select", 0, 0.025),
+    "unselected equal": ("real: the same, picked on the audited images", 0, 1),
+    "select +1.5": ("real: one of them is +1.5, --select", 0, 1),
+    "detectable margins": ("The gain said to be detectable, margins", 0, 1),
+    "detected margins": ("real: a true residual of that size", 0.7, 1),
+    "detectable answers": ("The gain said to be detectable, answers only", 0, 1),
+    "detected answers": ("real: a true residual of that size", 0.7, 1),
 }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Check the audit's error rates by simulation.")
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--questions", type=Path, help="A folder of POPE's nine question files.")
+    parser.add_argument("--runs", type=int, default=200, help="For each source.")
     parser.add_argument("--processes", type=int, default=1)
     options = parser.parse_args()
-    truth = true_residual(BETTER)
-    with Pool(options.processes) as pool:
-        trials = pool.starmap(trial, [(seed, truth) for seed in range(options.runs)])
-    print(f"{options.runs} runs. The better scorer's true residual is {100 * truth:.2f} points.")
+    trials = []
+    for place, source in enumerate(POPE_SETS):
+        questions = read_source(source, options.questions)
+        seeds = range(place * options.runs, (place + 1) * options.runs)
+        with Pool(options.processes) as pool:
+            trials.append(pool.map(partial(trial, questions=questions, truth=Truth.of(questions)), seeds))
+    print(f"{f'{options.runs} runs for each source':54}" + "".join(f"{source:>8}" for source in POPE_SETS))
     missed = 0
-    for key, (claim, low, high) in TARGETS.items():
-        rate = np.mean([result[key] for result in trials])
-        met = low <= rate <= high
+    for key, (claim, low, high) in FIGURES.items():
+        rates = [np.mean([found[key] for found in of_source]) for of_source in trials]
+        less, more = (2 * np.sqrt(bound * (1 - bound) / options.runs) for bound in (low, high))
+        met = all(low - less <= rate <= high + more for rate in rates)
         missed += not met
-        print(f"{claim:<74}{rate:7.1%}  {'within' if met else 'OUTSIDE'} {low:.0%} to {high:.0%}")
+        shown = "".join(f"{rate:8.1%}" for rate in rates)
+        print(f"{claim:54}{shown}" + f"  OUTSIDE {low:.1%} to {high:.1%}" * (not met))
     return missed
 
 

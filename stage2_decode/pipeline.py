@@ -1,7 +1,7 @@
 """From a request to comparisons. Every mistake in the request is found here, before any logits are read."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mirage_shared.arrays import Mask
 from mirage_shared.decoders.choice import Wish, wishes
@@ -22,8 +22,13 @@ from stage2_decode.scoring.held_out import check_there_is_a_choice, select
 _Plan = tuple[CachedSetup, Questions, tuple[Reading, ...]]
 
 
-def resolve(request: Request) -> Iterator[Comparison]:
-    """A comparison for each setup, or several where its data cannot all serve the same decoders."""
+def resolve(
+    request: Request, regroup: Callable[[Iterable[Comparison]], Iterable[Comparison]] = iter
+) -> Iterator[Comparison]:
+    """A comparison for each setup, or several where its data cannot all serve the same decoders.
+
+    `regroup` may divide the runs and the rows in another way, before --select picks among them.
+    """
     load_plugins(request.plugins)
     settings = sweeps(request)
     plans = _plan(request, wishes(request, list(settings)))
@@ -37,10 +42,10 @@ def resolve(request: Request) -> Iterator[Comparison]:
         for decoder, variants in readings:
             label = condition_label(variants, setup.labels)
             runs += [Run(decoder, variants, label, *setting) for setting in settings[decoder]]
-        comparison = Comparison(setup, questions, runs)
-        return select(comparison, request.select, request.tuned) if request.select else comparison
+        return Comparison(setup, questions, runs)
 
-    return (compare(*plan) for plan in plans)
+    found = regroup(compare(*plan) for plan in plans)
+    return (select(each, request.select, request.tuned) if request.select else each for each in found)
 
 
 def _plan(request: Request, wished: Sequence[Wish]) -> list[_Plan]:

@@ -6,7 +6,7 @@ the others are the resamples.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -63,23 +63,31 @@ class Estimate:
     low: float
     high: float
     p: float
+    error: float = field(default=math.nan, compare=False)  # the resamples' standard deviation
 
     @classmethod
     def of(cls, statistic: Array, images: int | None = None) -> "Estimate":
         """`images` is how many images the statistic rests on, where that may be few."""
         value, resampled = float(statistic[0]), statistic[1:][np.isfinite(statistic[1:])]
         if not math.isfinite(value) or len(resampled) < 2:
-            return cls(math.nan, math.nan, math.nan, 1.0)
+            return UNKNOWN
         low, high = np.quantile(resampled, [LEVEL / 2, 1 - LEVEL / 2])
         error = float(resampled.std(ddof=1))
         p = math.erfc(abs(value) / error / math.sqrt(2)) if error > 1e-12 else 1.0
         if images is not None:
             # The normal law is too bold on a handful of images: no exact sign test could go below this.
             p = min(1.0, max(p, 2.0 ** (1 - images)))
-        return cls(value, float(low), float(high), p)
+        return cls(value, float(low), float(high), p, error)
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
 
     def fields(self, name: str) -> dict[str, float]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
+
+
+UNKNOWN = Estimate(math.nan, math.nan, math.nan, 1.0)
 
 
 def holm(p: Sequence[float]) -> list[float]:

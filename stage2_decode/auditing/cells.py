@@ -1,9 +1,10 @@
-"""An audit's numbers and settings, as the terminal and the report print them."""
+"""An audit's numbers, as the terminal and the report print them. What is not known is left empty."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from stage2_decode.display.scores import IDLE
+from stage2_decode.auditing.bootstrap import Estimate
 
 Record = Mapping[str, Any]
 
@@ -12,34 +13,32 @@ FLIPS = ("no_to_yes", "yes_to_no", "fixed", "broken")
 
 
 def percent(value: float | None) -> str:
-    return "" if value is None else f"{100 * value:z.1f}"
+    return "" if value is None or math.isnan(value) else f"{100 * value:z.1f}"
 
 
 def signed(value: float | None) -> str:
-    return "" if value is None else f"{100 * value:+z.1f}".replace("+0.0", "0.0")
+    return "" if value is None or math.isnan(value) else f"{100 * value:+z.1f}".replace("+0.0", "0.0")
+
+
+def bounded(estimate: Estimate) -> str:
+    """In points."""
+    value = signed(estimate.value)
+    return value and f"{value} [{percent(estimate.low)}, {percent(estimate.high)}]"
+
+
+def size(estimate: Estimate) -> str:
+    """Of d-prime or the criterion, which are not rates."""
+    if math.isnan(estimate.value):
+        return ""
+    return f"{estimate.value:z.2f} [{estimate.low:z.2f}, {estimate.high:z.2f}]"
 
 
 def interval(record: Record, name: str) -> str:
     if record[name] is None:
         return ""
-    return f"{signed(record[name])} [{percent(record[f'{name}_low'])}, {percent(record[f'{name}_high'])}]"
+    return bounded(Estimate(record[name], record[f"{name}_low"], record[f"{name}_high"], 1))
 
 
 def p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-def settings(record: Record) -> list[str]:
-    """The condition, unless it is a default one, and the settings that have an effect."""
-    names = list(record)
-    own = [(name, record[name]) for name in names[names.index("strategy") + 1 : names.index("n")]]
-    shown = [f"{name}={_typed(value)}" for name, value in own if (name, value) not in IDLE]
-    condition = record["condition"]
-    special = condition != "clean" if record["decoder"] == "plain" else ":" in condition or "@" in condition
-    return [condition] * special + shown
-
-
-def _typed(value: object) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return f"{value:.10g}" if isinstance(value, float) else str(value)
+    """One below 0.05 is never rounded up to it."""
+    return "<0.001" if p < 0.001 else f"{min(p, 0.049) if p < 0.05 else p:.3f}"

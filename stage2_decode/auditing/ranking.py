@@ -1,5 +1,7 @@
 """What a ranking by margin is worth: cut at a quota of yeses, or over all cuts as an AUROC."""
 
+import math
+
 import numpy as np
 
 from stage2_decode.auditing.bootstrap import Array, Resamples, ratio
@@ -14,11 +16,11 @@ def ranks(margin: Array) -> Array:
     return np.concatenate([[0], np.cumsum(np.diff(distinct) > TIE)])[index]
 
 
-def matched(rank: Array, quota: int) -> Array:
+def matched(rank: Array, quota: float) -> Array:
     """Each row's chance of yes when the `quota` highest ranks say yes, and ties share equally."""
     if quota == 0:
         return np.zeros(len(rank))
-    cut = np.partition(rank, -quota)[-quota]
+    cut = np.partition(rank, -math.ceil(quota))[-math.ceil(quota)]
     above, tied = rank > cut, rank == cut
     return np.asarray(above + tied * (quota - above.sum()) / tied.sum())
 
@@ -59,27 +61,6 @@ def auroc(rank: Array, present: Array) -> float:
     absent, yes = np.sort(rank[~present]), rank[present]
     twice = np.searchsorted(absent, yes, "left").sum() + np.searchsorted(absent, yes, "right").sum()
     return float(ratio(twice, np.array(2 * len(absent) * len(yes))))
-
-
-def comparable(text: Array, present: Array) -> Array:
-    """Which rows have a question text that occurs with both labels."""
-    return np.isin(text, np.intersect1d(text[present], text[~present]))
-
-
-def auroc_within(rank: Array, present: Array, image: Array, text: Array, resamples: Resamples) -> Array:
-    """`auroc` over the pairs of rows that ask the same text, in each resample. NaN with no such pair."""
-    twice, pairs = np.zeros((2, resamples.weights.shape[1]))
-    rows = np.flatnonzero(comparable(text, present))
-    rows = rows[np.lexsort((rank[rows], text[rows]))]
-    for group in np.split(rows, np.flatnonzero(np.diff(text[rows])) + 1):
-        yes, no = group[present[group]], group[~present[group]]
-        below, through = (np.searchsorted(rank[no], rank[yes], side) for side in ("left", "right"))
-        for columns in resamples.slices(len(group)):
-            weight = resamples.weights[image[yes], columns]
-            passed = _running(resamples.weights[image[no], columns])
-            twice[columns] += ((passed[below] + passed[through]) * weight).sum(axis=0)
-            pairs[columns] += passed[-1] * weight.sum(axis=0, dtype=np.float64)
-    return ratio(twice, 2 * pairs)
 
 
 def _running(weight: Array) -> Array:

@@ -1,12 +1,16 @@
-"""A decoder's gain over plain decoding, split into sampling, format, shift and residual."""
+"""A candidate's gain over a baseline, split into sampling, format, shift and residual, with its evidence."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from stage2_decode.auditing.bootstrap import RESAMPLES, Array, Estimate, Resamples
-from stage2_decode.auditing.ranking import auroc, auroc_within, comparable, matched, matched_hits, ranks
+from stage2_decode.auditing.bootstrap import RESAMPLES, UNKNOWN, Array, Estimate, Resamples
+from stage2_decode.auditing.ranking import auroc, ranks
+from stage2_decode.auditing.within import Texts, over_control
 
 TERMS = ("sampling", "format", "shift", "residual")
 
@@ -16,116 +20,190 @@ class Labelled:
     """The questions, as arrays of [row]. Equal values of `data`, `image` and `text` mean the same thing."""
 
     data: Array
-    image: Array
+    image: Array  # in the order of the images' hashes, where those are known
+    image_by_name: Array  # the same images in the order of their names, which a file knows as a cache does
     text: Array
     present: Array  # the label is yes
 
 
 @dataclass(frozen=True)
 class Decoded:
-    """What one decoder does, as arrays of [row]."""
+    """How one side answers, as arrays of [row]."""
 
     yes: Array  # its greedy answer is yes
     no: Array  # its greedy answer is no; neither means other
-    right: Array  # the chance of the right answer under the strategy
-    margin: Array  # best yes score less best no score, without the constraint
+    p_yes: Array  # the chances under the strategy
+    p_no: Array
+    margin: Array | None  # best yes score less best no score, without the constraint
+
+    @classmethod
+    def certain(cls, yes: Array, no: Array, margin: Array | None) -> "Decoded":
+        return cls(yes, no, 1.0 * yes, 1.0 * no, margin)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Decoded"]) -> "Decoded":
+        """Of greedy answers, one part after another."""
+        margins = [part.margin for part in parts if part.margin is not None]
+        yes, no = np.concatenate([(part.yes, part.no) for part in parts], axis=1)
+        return cls.certain(yes, no, np.concatenate(margins) if len(margins) == len(parts) else None)
+
+    def right(self, present: Array) -> Array:
+        """The chance of the right answer."""
+        return np.where(present, self.p_yes, self.p_no)
 
     def __getitem__(self, rows: Array) -> "Decoded":
-        return Decoded(self.yes[rows], self.no[rows], self.right[rows], self.margin[rows])
+        margin = None if self.margin is None else self.margin[rows]
+        return Decoded(self.yes[rows], self.no[rows], self.p_yes[rows], self.p_no[rows], margin)
+
+
+class Flips(NamedTuple):
+    """Counts of greedy answers that differ."""
+
+    no_to_yes: int
+    yes_to_no: int
+    fixed: int
+    broken: int
 
 
 @dataclass(frozen=True)
 class Split:
+    """What needs margins that a side lacks is NaN, or `UNKNOWN`."""
+
     gain: Estimate
-    terms: dict[str, Estimate]
-    auroc: float
-    auroc_change: float
-    within: float  # the AUROC within a question text
-    within_change: Estimate
-    flips: dict[str, int]
-    differing: int  # images on which the decoder's answers are not the control's
+    flips: Flips
+    n: int
     both_labels: bool
+    # These need the baseline's margins.
+    terms: dict[str, Estimate] | None = None
+    differing: int = 0  # images on which the candidate's answers are not the control's
+    paired: int = 0  # images behind the scarcer label, among texts that have both
+    baseline_ranking: float = math.nan  # the ranking test's mean AUROC
+    within_residual: Estimate = UNKNOWN  # over a control matched within each text; only with no margins
+    # These need the candidate's too.
+    ranked: bool = False
+    ranking_change: Estimate = UNKNOWN
+    auroc: float = math.nan
+    auroc_change: float = math.nan
+    within: float = math.nan  # the AUROC within a question text, every pair counting once
+    within_change: Estimate = UNKNOWN
 
-
-def flips(before_yes: Array, before_no: Array, yes: Array, no: Array, present: Array) -> dict[str, int]:
-    was_right, right = np.where(present, before_yes, before_no), np.where(present, yes, no)
-    return {
-        "no_to_yes": int((before_no & yes).sum()),
-        "yes_to_no": int((before_yes & no).sum()),
-        "fixed": int((~was_right & right).sum()),
-        "broken": int((was_right & ~right).sum()),
-    }
+    def term(self, name: str) -> Estimate:
+        return self.terms[name] if self.terms else UNKNOWN
 
 
 class Scope:
-    """Some of the rows, with the resamples that every decoder is compared on.
+    """Some of the rows, with the resamples that every candidate is compared on.
 
     The resamples depend on those rows' images alone, so other data in the run never move an interval.
     """
 
-    def __init__(self, questions: Labelled, rows: Array, clean_margin: Array, count: int = RESAMPLES) -> None:
-        self.rows = rows
-        self.present = questions.present[rows]
-        self.data, self.image, self.text = (
+    def __init__(
+        self, questions: Labelled, rows: Array, margin: Array | None, count: int = RESAMPLES
+    ) -> None:
+        """`margin` is the baseline's, for all the questions."""
+        self.rows, self.present = rows, questions.present[rows]
+        self.data, self.image, self._by_name, self.text = (
             np.unique(column[rows], return_inverse=True)[1]
-            for column in (questions.data, questions.image, questions.text)
+            for column in (questions.data, questions.image, questions.image_by_name, questions.text)
         )
         self.resamples = Resamples.draw(int(self.image.max()) + 1, count)
-        self.clean_rank = ranks(clean_margin[rows])
+        self._margin = None if margin is None else margin[rows]
+        # `_first` is a row of each distinct (image, question, label), and `_copy_of` each row's place there.
+        key = (self._by_name * (self.text.max() + 1) + self.text) * 2 + self.present
+        _, self._first, self._copy_of = np.unique(key, return_index=True, return_inverse=True)
 
-    def _within(self, rank: Array) -> Array:
-        return auroc_within(rank, self.present, self.image, self.text, self.resamples)
+    def _once(self, values: Array) -> Array:
+        """The mean over the copies of each distinct row."""
+        return np.asarray(np.bincount(self._copy_of, values) / np.bincount(self._copy_of))
+
+    def _texts(self, rows: Array) -> Texts:
+        return Texts(self.present[rows], self._by_name[rows], self.text[rows], self.resamples)
 
     @cached_property
-    def _clean_within(self) -> Array:
-        return self._within(self.clean_rank)
+    def _distinct(self) -> Texts:
+        return self._texts(self._first)
 
     @cached_property
-    def _paired_images(self) -> int:
-        """The images behind the scarcer label, among texts that have both."""
-        paired = comparable(self.text, self.present)
-        return min(len(np.unique(self.image[paired & (self.present == label)])) for label in (True, False))
+    def _every(self) -> Texts:
+        return Texts(self.present, self.image, self.text, self.resamples)
 
-    def _control(self, plain: Decoded, decoder: Decoded, rest: Array) -> tuple[Array, int]:
-        """The right answers that the decoder has more than its control, and the images where they differ."""
-        # At a margin of exactly zero the token ids decide. Follow them, or plain would differ from itself.
-        rank = 2 * self.clean_rank + plain.yes
-        excess, differs = np.zeros(self.resamples.weights.shape[1]), np.zeros(len(rest), bool)
-        for data in range(self.data.max() + 1):
-            rows = np.flatnonzero(rest & (self.data == data))
-            yes, present, image = decoder.yes[rows], self.present[rows], self.image[rows]
-            quota, hits = self.resamples.totals(image, yes, yes & present)
-            # With as many yeses, each further hit is also one false alarm fewer.
-            excess += 2 * (hits - matched_hits(rank[rows], present, image, quota, self.resamples))
-            differs[rows] = matched(rank[rows], int(yes.sum())) != yes
-        return excess, len(np.unique(self.image[differs]))
+    @cached_property
+    def _clean(self) -> tuple[Array, Array, Array]:
+        """The baseline's ranks, and its two AUROCs within a text in each resample."""
+        assert self._margin is not None
+        rank = ranks(self._margin)
+        return rank, *self._aurocs(self._margin, rank)
 
-    def split(self, plain: Decoded, decoder: Decoded) -> Split:
+    def _aurocs(self, margin: Array, rank: Array) -> tuple[Array, Array]:
+        every, distinct = self._every, self._distinct
+        return every.auroc(every.wins(rank)), distinct.van_elteren(distinct.wins(ranks(self._once(margin))))
+
+    def split(self, baseline: Decoded, candidate: Decoded) -> Split:
         """Both are given for all the questions, under one strategy."""
-        plain, decoder, present = plain[self.rows], decoder[self.rows], self.present
-        gained = decoder.right - plain.right
-        greedy = np.where(present, decoder.yes, decoder.no) * 1.0 - np.where(present, plain.yes, plain.no)
-        rest = (plain.yes | plain.no) & (decoder.yes | decoder.no)
+        before, after, present = baseline[self.rows], candidate[self.rows], self.present
+        was_right, right = (np.where(present, side.yes, side.no) for side in (before, after))
+        gained, greedy = after.right(present) - before.right(present), 1.0 * right - was_right
+        rest = (before.yes | before.no) & (after.yes | after.no)
         n, gain, sampling, other, answered = self.resamples.totals(
             self.image, np.ones(len(rest)), gained, gained - greedy, greedy * ~rest, greedy * rest
         )
-        residual, differing = self._control(plain, decoder, rest)
-        rank = ranks(decoder.margin)
-        within = self._clean_within if np.array_equal(rank, self.clean_rank) else self._within(rank)
-        overall = auroc(rank, present)
-        return Split(
-            gain=Estimate.of(gain / n),
-            terms={
-                "sampling": Estimate.of(sampling / n),
-                "format": Estimate.of(other / n),
-                "shift": Estimate.of((answered - residual) / n),
-                "residual": Estimate.of(residual / n, differing),
-            },
-            auroc=overall,
-            auroc_change=overall - auroc(self.clean_rank, present),
-            within=float(within[0]),
-            within_change=Estimate.of(within - self._clean_within, self._paired_images),
-            flips=flips(plain.yes, plain.no, decoder.yes, decoder.no, present),
-            differing=differing,
+        changes = before.no & after.yes, before.yes & after.no, ~was_right & right, was_right & ~right
+        split = Split(
+            Estimate.of(gain / n, len(np.unique(self.image[gained != 0]))),
+            Flips(*(int(rows.sum()) for rows in changes)),
+            n=len(rest),
             both_labels=bool(present.any() and not present.all()),
+        )
+        if self._margin is None:
+            return split
+        residual, differing = self._control(before, after, rest)
+        terms = sampling / n, other / n, (answered - residual) / n
+        split = replace(
+            split,
+            terms=dict(
+                zip(TERMS, [*map(Estimate.of, terms), Estimate.of(residual / n, differing)], strict=True)
+            ),
+            differing=differing,
+            paired=self._distinct.images,
+            baseline_ranking=float(self._clean[2][0]),
+        )
+        if after.margin is None:
+            return replace(split, within_residual=self._within_residual(before, after, rest))
+        return self._with_ranking(split, after.margin)
+
+    def _control(self, before: Decoded, after: Decoded, rest: Array) -> tuple[Array, int]:
+        """The candidate's right answers less its control's, and the images where they differ."""
+        # At a margin of exactly zero the token ids decide. Follow them, or plain would differ from itself.
+        rank = 2 * self._clean[0] + before.yes
+        excess, differs = np.zeros(self.resamples.weights.shape[1]), np.zeros(len(rest), bool)
+        for data in range(self.data.max() + 1):
+            rows = np.flatnonzero(rest & (self.data == data))
+            gained, differs[rows] = over_control(
+                rank[rows], after.yes[rows], self.present[rows], self.image[rows], self.resamples
+            )
+            excess += gained
+        return excess, len(np.unique(self.image[differs]))
+
+    def _within_residual(self, before: Decoded, after: Decoded, rest: Array) -> Estimate:
+        assert self._margin is not None
+        kept = self._once(rest) == 1
+        texts = self._texts(self._first[kept])
+        rank = 2 * ranks(self._once(self._margin)) + (self._once(before.yes) > 0.5)
+        excess, differing = texts.excess(rank[kept], self._once(after.yes)[kept])
+        (n,) = self.resamples.totals(self._by_name[self._first], np.ones(len(kept)))
+        return Estimate.of(np.round(excess, 9) / n, differing) if texts.groups else UNKNOWN
+
+    def _with_ranking(self, split: Split, margin: Array) -> Split:
+        rank, (clean_rank, clean_within, clean_ranking) = ranks(margin), self._clean
+        same = np.array_equal(rank, clean_rank)
+        within, ranking = (clean_within, clean_ranking) if same else self._aurocs(margin, rank)
+        overall = auroc(rank, self.present)
+        return replace(
+            split,
+            ranked=True,
+            ranking_change=Estimate.of(ranking - clean_ranking, split.paired),
+            auroc=overall,
+            auroc_change=overall - auroc(clean_rank, self.present),
+            within=float(within[0]),
+            within_change=Estimate.of(within - clean_within, split.paired),
         )

@@ -1,203 +1,168 @@
-"""What `decode audit` prints."""
+"""What `decode audit` prints: a row and a sentence for each candidate."""
 
 import heapq
-import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import takewhile
 
-from stage2_decode.auditing.cells import (
-    FLIPS,
-    INTERVALS,
-    Record,
-    interval,
-    p_value,
-    percent,
-    settings,
-    signed,
-)
-from stage2_decode.auditing.split import TERMS
-from stage2_decode.display.records import FOR_READING, render
-from stage2_decode.display.tables import printable
+from stage2_decode.auditing import columns
+from stage2_decode.auditing.columns import Line
+from stage2_decode.auditing.contest import Given
+from stage2_decode.auditing.pools import members
+from stage2_decode.auditing.results import Audit
+from stage2_decode.display.records import FOR_READING, render, typed
+from stage2_decode.display.scores import IDLE, size_text
+from stage2_decode.display.tables import Column, Table, paragraph
 
-WIDTH = 100
 _LARGE, _BEST = 25, 10  # a terminal shows the best of a sweep that has more settings than this
+_WIDEST = 110  # a wider row is hard to follow, even where it fits
+
+# What each column means, in the order of the table. A reader is told of those that are shown.
+_MEANINGS = {
+    "sampling": "sampling more like greedy",
+    "format": "more answers that are a yes or a no",
+    "shift": "saying yes more or less often",
+    "residual": "the rest, which alone can come from seeing better",
+}
+_TESTS = {
+    "ranking": "Ranking is the change in how well the images are sorted for each object (AUROC).",
+    "by object": "By object is the residual if the baseline says yes as often for each object.",
+}
 
 
-def summarise(records: Sequence[Record], format: str) -> str:
+def summarise(audits: Sequence[Audit], format: str, details: bool = False) -> str:
     if format not in FOR_READING:
-        return render(records, format)
-    notes = [INTERVALS]
-    if len(records) > 1:
-        notes.append(f"Each p has Holm's correction over all {len(records):,} rows.")
-    if any(record["strategy"] == "sample" for record in records):
-        notes.append(
-            "Sampled gains are exact expectations. The flips and the verdicts are of greedy answers."
-        )
-    if "select" in records[0]:
-        notes.append("Settings were picked on half of the images. This audit is of the other half.")
-    if format != "table":
-        said = [
-            f"{_titled(r['decoder'], r)} on {r['data']}, {r['strategy']}: {r['sentence']}" for r in records
-        ]
-        return render([_flat(record) for record in records], format, notes=[*said, *notes])
-    shown = [
-        record
-        for sweep in _grouped(records, "model", "data", "strategy", "decoder", "condition")
-        for record in _best(sweep)
-    ]
-    if len(shown) < len(records):
+        return render([audit.record() for audit in audits], format)
+    shown = audits if format != "table" else _best(audits)
+    blocks = sorted(_blocks(shown), key=lambda block: not block[0].audit.is_claim)  # the verdict comes first
+    lines = [line for block in blocks for line in block]
+    notes = _notes(lines, details)
+    if len(shown) < len(audits):
         notes.append(f"Only each sweep's {_BEST} largest gains are shown. --format csv prints every row.")
-    blocks = map(_block, _grouped(shown, "model", "data", "strategy", "n"))
-    return "\n\n".join([*blocks, textwrap.fill(" ".join(notes), WIDTH)])
+    if format == "table":
+        return "\n\n".join([*(_terminal(block, details) for block in blocks), paragraph(" ".join(notes))])
+    said = [f"{line.audit.extent.data}, " * (len(blocks) > 1) + _said(line) for line in _candidates(lines)]
+    origins = [audit.contest.origin for audit in shown]
+    warned = dict.fromkeys(note for origin in origins if isinstance(origin, Given) for note in origin.notes)
+    more = [column for of_table in _more(lines, details) for column in of_table[1:]]
+    return Table([*columns.verdicts(3), *more], lines, [*said, *warned, " ".join(notes)], _heading).text(
+        format
+    )
 
 
-def _grouped(records: Iterable[Record], *names: str) -> list[list[Record]]:
+def _grouped(audits: Iterable[Audit], key: Callable[[Audit], Hashable]) -> list[list[Audit]]:
     groups = defaultdict(list)
-    for record in records:
-        groups[tuple(record[name] for name in names)].append(record)
+    for audit in audits:
+        groups[key(audit)].append(audit)
     return list(groups.values())
 
 
-def _best(sweep: list[Record]) -> list[Record]:
-    return sweep if len(sweep) <= _LARGE else heapq.nlargest(_BEST, sweep, lambda record: record["gain"])
+def _best(audits: Sequence[Audit]) -> list[Audit]:
+    best = []
+    for sweep in _grouped(audits, lambda audit: (audit.contest.asked, audit.contest.family, audit.subset)):
+        best += sweep if len(sweep) <= _LARGE else heapq.nlargest(_BEST, sweep, lambda a: a.split.gain.value)
+    return best
 
 
-def _flat(record: Record) -> Record:
-    names = list(record)
-    return {
-        **{name: record[name] for name in names[: names.index("accuracy") + 1]},
-        **{name: interval(record, name) for name in ("gain", *TERMS, "within_change")},
-        **{name: record[name] for name in FLIPS},
-        "p_value": p_value(record["p_value"]),
-        "verdict": record["verdict"],
-    }
+def _blocks(audits: Sequence[Audit]) -> Iterator[list[Line]]:
+    """The candidates that share their rows and their baseline, under that baseline."""
+    named = dict(zip(map(id, audits), names(audits), strict=True))
+    for block in _grouped(audits, lambda audit: (_heading(Line("", audit)), audit.before)):
+        origin = block[0].contest.origin
+        name = origin.baseline.removeprefix(_folder(audits)) if isinstance(origin, Given) else "plain"
+        baseline = Line(name, block[0], is_baseline=True)
+        yield [baseline, *(Line(named[id(a)], a) for a in block if not a.contest.is_baseline)]
 
 
-def _names(records: Sequence[Record]) -> list[str]:
-    """Each decoder, with what tells its rows apart."""
-    names = []
-    for record in records:
-        rivals = [settings(other) for other in records if other["decoder"] == record["decoder"]]
-        own = [each for each in settings(record) if any(each not in rival for rival in rivals)]
-        alone = record["decoder"] == "plain" and record["condition"] not in ("clean", *own)
-        names.append(" ".join([record["decoder"], *[record["condition"]] * alone, *own]))
-    return names
+def names(audits: Sequence[Audit]) -> list[str]:
+    """Each candidate, with what tells it apart from the others of its decoder."""
+    settings, folder = list(map(_settings, audits)), _folder(audits)
+    shared: dict[str | None, set[str]] = {}
+    for audit, own in zip(audits, settings, strict=True):
+        shared[audit.method.decoder] = shared.get(audit.method.decoder, set(own)) & set(own)
+
+    def name(audit: Audit, own: list[str]) -> str:
+        method, origin = audit.method, audit.contest.origin
+        if isinstance(origin, Given):
+            return origin.candidate.removeprefix(folder)
+        always = method.decoder == "plain" or "select" in method.settings
+        return " ".join([str(method.decoder), *(s for s in own if always or s not in shared[method.decoder])])
+
+    return list(map(name, audits, settings))
 
 
-def _block(records: Sequence[Record]) -> str:
-    """One model, data and strategy: its tables, then the verdicts' sentences."""
-    names = _names(records)
-    lines = _tables(records, names).split("\n")
-    if max(map(len, lines[1:])) > WIDTH:  # number the long names; the sentences spell them out
-        names = [
-            name if len(name) <= 16 else f"{record['decoder'][:12]} #{number}"
-            for number, (name, record) in enumerate(zip(names, records, strict=True), 1)
-        ]
-        lines = _tables(records, names).split("\n")
-    sentences = [
-        _wrapped(f"{_titled(name, record)}: {record['verdict']}. {record['sentence']}")
-        for name, record in zip(names, records, strict=True)
-        if (record["decoder"], record["condition"]) != ("plain", "clean") or len(records) == 1
-    ]
-    return "\n".join([_wrapped(lines[0]), *lines[1:], "", *sentences])
+def _folder(audits: Sequence[Audit]) -> str:
+    """The one that holds every side, which their names then leave out."""
+    origins = [audit.contest.origin for audit in audits]
+    paths = [path.rstrip("/").split("/") for of in origins if isinstance(of, Given) for path in of[:2]]
+    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*(path[:-1] for path in paths), strict=False))
+    return "".join(f"{parts[0]}/" for parts in shared)
 
 
-def _tables(records: Sequence[Record], names: Sequence[str]) -> str:
-    sampled = records[0]["strategy"] == "sample"
-
-    def table(columns: Mapping[str, Callable[[Record], str]], heading: Record) -> str:
-        cells = {title: [cell(record) for record in records] for title, cell in columns.items()}
-        rows = [
-            {**heading, "decoder": name, **{title: _aligned(title, of)[row] for title, of in cells.items()}}
-            for row, name in enumerate(names)
-            if any(of[row] for of in cells.values())
-        ]
-        return render(rows, "table") if rows else ""
-
-    split = {
-        "gain": lambda r: interval(r, "gain"),
-        "sampling": lambda r: signed(r["sampling"]) * sampled,
-        "format": lambda r: signed(r["format"]),
-        "shift": lambda r: signed(r["shift"]),
-        "residual": lambda r: interval(r, "residual"),
-        "verdict": lambda r: r["verdict"],
-    }
-    evidence = {
-        "accuracy": lambda r: percent(r["accuracy"]),
-        "no>yes": lambda r: str(r["no_to_yes"]),
-        "yes>no": lambda r: str(r["yes_to_no"]),
-        "fixed": lambda r: str(r["fixed"]),
-        "broken": lambda r: str(r["broken"]),
-        "apc gain": lambda r: signed(r["apc_gain"]) * sampled,
-        "one token": lambda r: percent(r["one_token"]),
-        "draw sd": lambda r: "" if r["draw_sd"] is None else f"{100 * r['draw_sd']:.2f}",
-    }
-    ranking = {
-        "residual p": lambda r: p_value(r["p_value"]),
-        "AUROC": lambda r: percent(r["auroc"]),
-        "within a question": lambda r: percent(r["within_auroc"]),
-        "change": lambda r: interval(r, "within_change"),
-        "change p": lambda r: "" if r["within_change"] is None else p_value(r["within_p_value"]),
-    }
-    noise = {
-        "noise sd": lambda r: "" if r["noise_sd"] is None else f"{100 * r['noise_sd']:.2f}",
-        "over seeds": lambda r: "" if r["noise_sd"] is None else str(r["noise_seeds"]),
-    }
-    heading = {name: records[0][name] for name in ("model", "data", "n", "strategy", "coverage")}
-    tables = [table(split, heading), *(table(columns, {}) for columns in (ranking, evidence, noise))]
-    return "\n".join(filter(None, tables))
+def _settings(audit: Audit) -> list[str]:
+    """The condition, unless it is a default one, and the settings that have an effect."""
+    _, decoder, condition, _, settings = audit.method
+    condition = condition or ""
+    special = condition != "clean" if decoder == "plain" else ":" in condition or "@" in condition
+    shown = [f"{k}={typed(v)}" for k, v in settings.items() if (k, v) not in IDLE and k != "select"]
+    return [condition] * special + shown
 
 
-def _titled(name: str, record: Record) -> str:
-    rest = [each for each in settings(record) if f" {each} " not in f"{name} "]
-    return f"{name} ({' '.join(rest)})" if rest else name
+def _heading(line: Line) -> str:
+    audit, origin = line.audit, line.audit.contest.origin
+    data = audit.extent.data
+    if audit.subset is None:
+        data = f"{', '.join(members(audit.contest.asked.names))}, pooled"
+    if isinstance(origin, Given):
+        return f"Against {origin.baseline} on {data}: {size_text(audit.extent)}"
+    return f"{audit.method.model} on {data}, {audit.method.strategy}: {size_text(audit.extent)}"
 
 
-def _aligned(title: str, cells: Sequence[str]) -> list[str]:
-    """Numbers flush right, each with its interval after it."""
-    if title == "verdict" or not any(cells):
-        return list(cells)
-    parts = [cell.partition(" ") for cell in cells]
-    width = max(len(number) for number, _, _ in parts)
-    if not any(rest for _, _, rest in parts):
-        width = max(width, len(title))
-    return [number.rjust(width) + space + rest for number, space, rest in parts]
+def _candidates(lines: Sequence[Line]) -> list[Line]:
+    return [line for line in lines if not line.is_baseline]
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+def _said(line: Line) -> str:
+    return f"{line.name}: {line.audit.verdict}. {line.audit.sentence}"
 
 
-def summarise_answers(records: Sequence[Record], format: str) -> str:
-    if format not in FOR_READING:
-        return render(records, format)
-    rates = ("accuracy", "yes_rate", "other_rate", "hit_rate", "false_alarm_rate")
-    note = INTERVALS + " Each p has Holm's correction over all rows." * (len(records) > 1)
+def _more(lines: Sequence[Line], details: bool) -> list[list[Column[Line]]]:
+    """The tables under the first."""
+    if details:
+        return [columns.ANSWERS, columns.EVIDENCE, columns.CHANCE]
+    return [columns.ANSWERS] * isinstance(lines[0].audit.contest.origin, Given)
 
-    def side(record: Record, role: str) -> Record:
-        prefix = "baseline_" * (role == "baseline")
-        sizes = {name: record[prefix + name] for name in ("d_prime", "criterion")}
-        return {
-            **{name: record[name] for name in ("data", "n", "coverage")},
-            "answers": role,
-            **{name: record[prefix + name] for name in rates},
-            **{name: None if size is None else f"{size:z.2f}" for name, size in sizes.items()},
-        }
 
-    def change(record: Record) -> Record:
-        flips = {name: record[name] for name in FLIPS}
-        return {"gain": interval(record, "gain"), "p_value": p_value(record["p_value"]), **flips}
+def _terminal(block: list[Line], details: bool) -> str:
+    for intervals in (3, 2, 1, 0):  # as many as fit without breaking the table in two
+        first = Table(columns.verdicts(intervals), block).text("table")
+        rows = first.split("\n")
+        if len(rows) <= len(block) + 2 and max(map(len, rows)) <= _WIDEST:
+            break
+    else:
+        first = Table(columns.verdicts(2), block).text("table")
+    parts = [f"{paragraph(_heading(block[0]))}\n{first}"]
+    parts.append("\n".join(paragraph(_said(line), "  ") for line in _candidates(block)))
+    for more in _more(block, details):
+        lines = [line for line in block if any(column.cell(line) for column in more[1:])]
+        parts.append(Table(more, lines).text("table") if lines else "")
+    return "\n\n".join(filter(None, parts))
 
-    def said(record: Record) -> str:
-        return f"{record['verdict']}. {record['sentence']}"
 
-    if format != "table":
-        rows = [row for r in records for row in (side(r, "baseline"), {**side(r, "candidate"), **change(r)})]
-        notes = [*(f"{record['data']}: {said(record)}" for record in records), note]
-        return render(rows, format, percent=(*rates, "coverage"), notes=notes)
-    blocks = [
-        f"{render([side(r, 'baseline'), side(r, 'candidate')], format, percent=rates)}\n"
-        f"{render([change(r)], format)}\n\n{_wrapped(f'candidate: {said(r)}')}"
-        for r in records
-    ]
-    return "\n\n".join([*blocks, textwrap.fill(note, WIDTH)])
+def _notes(lines: Sequence[Line], details: bool) -> list[str]:
+    shown = [column.title for column in Table(columns.verdicts(0), lines).shown]
+    audits = [line.audit for line in lines]
+    notes = []
+    if terms := [f"{title} ({meaning})" for title, meaning in _MEANINGS.items() if title in shown]:
+        notes.append(f"The gain is the sum of {', '.join(terms[:-1])} and {terms[-1]}.")
+    notes += [meaning for title, meaning in _TESTS.items() if title in shown]
+    notes.append("All are in points, with unadjusted 95% intervals.")
+    if (tries := max(audit.tests.tries for audit in audits)) > 1:
+        notes.append(f"Verdicts and p have Holm's correction, over as many as {tries:,} rows.")
+    if any(audit.method.strategy == "sample" for audit in audits):
+        notes.append("Sampled scores are exact expectations. The verdicts are of greedy answers.")
+    if "select" in audits[0].method.settings:
+        notes.append("Settings were picked on half of the images. This audit is of the other half.")
+    if not details:
+        notes.append("--details shows each split and more evidence.")
+    return notes

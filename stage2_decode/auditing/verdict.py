@@ -1,99 +1,111 @@
-"""From the splits of one table to their verdicts, each with a plain sentence."""
+"""From splits to verdicts. A family is the rows over which Holm's correction runs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
-from stage2_decode.auditing.bootstrap import LEVEL, holm
+from stage2_decode.auditing.bootstrap import LEVEL, Estimate, holm
 from stage2_decode.auditing.split import Split
 
-# A percentile interval from fewer differing images than this is too coarse to rule anything out.
-ENOUGH_IMAGES = 10
-_SAME = 1e-6  # the precision to which probabilities are proven
+VERDICTS = ("real", "priors", "shift-only", "worse", "unproven")
+POWER = 0.8  # a gain "could have been shown" if this share of such studies would show it
+NOTHING = 1e-12  # a smaller residual is rounding
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class Test:
+    estimate: Estimate
+    p: float  # adjusted
+
+    @property
+    def higher(self) -> bool:
+        return self.p < LEVEL and self.estimate.value > 0
+
+    @property
+    def lower(self) -> bool:
+        return self.p < LEVEL and self.estimate.value < 0
 
 
 @dataclass(frozen=True)
 class Verdict:
     name: str
-    sentence: str
-    p: float  # of the residual, adjusted
-    within_p: float  # of the change in AUROC within a question text, adjusted
+    gain: Test
+    residual: Test
+    ranking: Test
+    within: Test  # of the AUROC within a question text
+    within_residual: Test
+    sight: Test  # the one of those three that must be higher for `real`
+    detectable: float | None  # the least true gain that these rows could have shown; None if there is none
+    tries: int  # over which each p is adjusted
 
 
-def judge(splits: Sequence[Split]) -> list[Verdict]:
-    """Each of the two tests is adjusted by Holm's method over all of `splits`."""
-    residual = holm([split.terms["residual"].p for split in splits])
-    within = holm([split.within_change.p for split in splits])
+def judge(
+    family: Sequence[Split], conservative: bool = False, tries: Sequence[Hashable] | None = None
+) -> list[Verdict]:
+    """Rows with equal `tries` have the same greedy answers and margins, and count once."""
+    each = range(len(family))
+    count = len(set(tries or each))
+
+    def tests(estimates: list[Estimate], keys: Sequence[Hashable] = tries or each) -> list[Test]:
+        # The normal law and the percentiles can disagree at the edge. The interval then has the last word.
+        p = [e.p if conservative or e.excludes_zero else max(e.p, LEVEL) for e in estimates]
+        once = dict(zip(keys, p, strict=True))
+        adjusted = dict(zip(once, holm(list(once.values())), strict=True))
+        return [Test(estimate, adjusted[key]) for estimate, key in zip(estimates, keys, strict=True)]
+
     verdicts = []
-    for split, p, within_p in zip(splits, residual, within, strict=True):
-        name = _name(split, p, within_p)
-        verdicts.append(Verdict(name, _sentence(name, split), p, within_p))
+    for split, gain, residual, ranking, within, within_residual in zip(
+        family,
+        tests([split.gain for split in family], each),
+        tests([split.term("residual") for split in family]),
+        tests([split.ranking_change for split in family]),
+        tests([split.within_change for split in family]),
+        tests([split.within_residual for split in family]),
+        strict=True,
+    ):
+        sight = within if conservative else ranking if split.ranked else within_residual
+        name, least = _name(split, residual, sight, conservative), _detectable(split, count, conservative)
+        verdicts.append(Verdict(name, gain, residual, ranking, within, within_residual, sight, least, count))
     return verdicts
 
 
-def _name(split: Split, p: float, within_p: float) -> str:
+def _name(split: Split, residual: Test, sight: Test, conservative: bool) -> str:
+    if split.terms is None:
+        return "unproven"
     if split.differing == 0:
         return "shift-only"
-    if p >= LEVEL:
-        return "unproven"
-    if split.terms["residual"].value < 0:
+    above, below = residual.estimate.value > NOTHING, residual.estimate.value < -NOTHING
+    if sight.higher and (residual.higher if conservative else above):
+        return "real"
+    if residual.higher:
+        return "priors"
+    if residual.lower or (below and sight.lower and not conservative):
         return "worse"
-    return "real" if within_p < LEVEL and split.within_change.value > 0 else "priors"
+    return "unproven"
 
 
-def points(rate: float) -> str:
-    """The size of a rate in percentage points, never rounded to nothing."""
-    size = abs(100 * rate)
-    return f"{size:.1f} points" if size >= 0.05 or size == 0 else f"{size:.1g} points"
+def _detectable(split: Split, tries: int, conservative: bool) -> float | None:
+    """The true residual that would be called real in `POWER` of studies; with no split, the true gain."""
+    errors = _NORMAL.inv_cdf(1 - LEVEL / tries / 2) + _NORMAL.inv_cdf(POWER)
+    fewest = math.floor(math.log2(tries / LEVEL)) + 2  # images, below which no p can be significant
+    if (split.paired if split.terms else split.n) < fewest:
+        return None
+    residual, ranking = split.term("residual").error, split.ranking_change.error
+    if split.terms is None:
+        needed = errors * split.gain.error
+    elif not split.ranked:
+        needed = errors * split.within_residual.error
+    elif conservative or not ranking > NOTHING:
+        needed = errors * residual
+    elif (better := split.baseline_ranking + errors * ranking) < 1:
+        needed = max(_accuracy(better) - _accuracy(split.baseline_ranking), _NORMAL.inv_cdf(POWER) * residual)
+    else:
+        return None
+    return max(needed, fewest / split.n) if needed < 1 else None
 
 
-def scores(gain: float) -> str:
-    if abs(gain) < _SAME:
-        return "scores the same"
-    return f"scores {points(gain)} {'higher' if gain > 0 else 'lower'}"
-
-
-def _sentence(name: str, split: Split) -> str:
-    gain, score = split.gain.value, scores(split.gain.value)
-    opening, paired = f"{_cause(split)} {score}", not math.isnan(split.within)
-    if not split.both_labels:
-        return f"{opening}, but the labels have one class: neither the residual nor the AUROC check can run."
-    unchecked = "no question text has both labels, so the check within a question could not run"
-    if name == "priors" and not paired:
-        return f"{opening} and beats the matched control, but object priors could explain that: {unchecked}."
-    same = "a threshold on the plain margin makes the same flips"
-    if not split.flips["no_to_yes"] + split.flips["yes_to_no"]:
-        same = "no greedy answer flips between yes and no"
-    unshown, residual = "is not shown to rank better", split.terms["residual"]
-    if residual.p < LEVEL:  # its interval leaves out zero, which a reader will notice
-        unshown = f"{'beats' if residual.value > 0 else 'trails'} the control only before Holm's correction"
-    sentence = {
-        "real": f"It ranks better, even within a question, {'and' if gain > 0 else 'but'} {score}",
-        "priors": f"{opening}; it beats the matched control, but that is not shown beyond object priors",
-        "shift-only": f"{opening}; {same}",
-        "worse": f"It ranks worse than plain decoding, {'and' if gain < 0 else 'but'} {score}",
-        "unproven": f"{opening}, and {unshown}: {_bound(split)}",
-    }[name]
-    return f"{sentence}." if paired else f"{sentence}; {unchecked}."
-
-
-def _cause(split: Split) -> str:
-    """The sentence's opening, which names the term that makes up most of the gain, if one does."""
-    gain = split.gain.value
-    term = max(split.terms, key=lambda term: split.terms[term].value * gain)
-    if abs(gain) < _SAME or term == "residual" or split.terms[term].value / gain <= 0.5:
-        return "It"
-    more_yes = split.flips["no_to_yes"] > split.flips["yes_to_no"]
-    cause = {
-        "sampling": f"making sampling {'more' if gain > 0 else 'less'} like greedy",
-        "format": f"giving {'fewer' if gain > 0 else 'more'} answers that are neither yes nor no",
-        "shift": f"saying yes {'more' if more_yes else 'less'} often",
-    }[term]
-    return f"{'By' if abs(split.terms[term].value - gain) < _SAME else 'Mostly by'} {cause}, it"
-
-
-def _bound(split: Split) -> str:
-    if split.differing < ENOUGH_IMAGES:
-        return f"too few images ({split.differing}) differ from the control to bound the residual"
-    high = math.ceil(round(1000 * split.terms["residual"].high, 6)) / 10  # up, or it would claim too much
-    return f"a residual above {f'{high:.1f} points' if high > 0 else 'zero'} is ruled out"
+def _accuracy(auroc: float) -> float:
+    """That of the best threshold, where the two labels' margins are normal with one variance."""
+    return _NORMAL.cdf(_NORMAL.inv_cdf(auroc) / math.sqrt(2)) if auroc > 0 else 0.0

@@ -5,49 +5,56 @@ from typing import Any
 import click
 
 from mirage_shared.errors import MirageError
-from stage2_decode.auditing.cached import audit_records
-from stage2_decode.auditing.summary import summarise, summarise_answers
+from stage2_decode.auditing.api import Sides, audits
+from stage2_decode.auditing.summary import summarise
 from stage2_decode.cli.options import format_option, given, request_from, request_options
-from stage2_decode.pipeline import resolve
+from stage2_decode.display.records import FOR_READING
 
-
-def _one_file(context: click.Context, option: click.Parameter, files: tuple[str, ...]) -> str | None:
-    if len(files) > 1:  # click would keep the last, and its score be taken for the first's
-        raise MirageError(f"--{option.name} is given twice. Audit one pair of files at a time.")
-    return files[0] if files else None
-
-
-_ANSWERS: dict[str, Any] = {"metavar": "ANSWERS", "multiple": True, "callback": _one_file}
+_FOR_SIDES = ("data", "cache", "allow_partial", "columns")
 
 
 @click.command("audit")
 @request_options
-@click.option("--baseline", help="An answer file to compare with, in place of a cache.", **_ANSWERS)
-@click.option("--candidate", help="The answer file that claims a gain over it.", **_ANSWERS)
 @click.option(
-    "--rule", metavar="strict|pope|vcd", help="How those files' free text is read.  [default: strict]"
+    "--baseline",
+    multiple=True,
+    metavar="ANSWERS|SETUP",
+    help="What to compare with: an answer file, a folder of them, or a cached setup.",
 )
+@click.option(
+    "--candidate", multiple=True, metavar="ANSWERS|SETUP", help="What claims a gain over it. Repeatable."
+)
+@click.option(
+    "--rule", metavar="NAME", help="How free text is read, as in `decode score`.  [default: strict]"
+)
+@click.option("--conservative", is_flag=True, help="Use the stricter rule for verdicts, which finds less.")
+@click.option("--details", is_flag=True, help="Also show each single split, and all the evidence.")
 @format_option
-def command(
-    baseline: str | None, candidate: str | None, rule: str | None, format: str, **options: Any
-) -> None:
-    """Is a decoder's gain real? Split it into its causes, and give a verdict.
+def command(conservative: bool, details: bool, format: str, **options: Any) -> None:
+    """Is a gain real? Split it into its causes, and give a verdict.
 
-    With --baseline, --candidate and --data, compare two answer files that other code wrote.
+    It audits decoders against plain decoding. With --baseline and --candidate it audits any method: answers
+    that other code wrote, or another checkpoint.
     """
-    if baseline is None and candidate is None:
+    sides = _sides(options)
+    by_data = details or format not in FOR_READING
+    found = audits(request_from(options), sides, conservative=conservative, by_data=by_data)
+    click.echo(summarise(found, format, details))
+
+
+def _sides(options: dict[str, Any]) -> Sides | None:
+    """Takes its own options out of `options`."""
+    baseline, candidates, rule = map(options.pop, ("baseline", "candidate", "rule"))
+    if not baseline and not candidates:
         if rule is not None:
             raise MirageError(
                 "--rule applies only to answer files. Add --baseline and --candidate, or drop it."
             )
-        request = request_from(options)
-        click.echo(summarise(audit_records(resolve(request), request.seeds), format))
-        return
-    if baseline is None or candidate is None:
-        raise MirageError("Two answer files are compared: give both --baseline and --candidate.")
-    data = options.pop("data")
-    for flag in given(options):
-        raise MirageError(f"{flag} applies to cached logits, not to answer files. Leave it out.")
-    from stage2_decode.auditing.answer_files import answer_records  # the readers are slow to import
-
-    click.echo(summarise_answers(answer_records(baseline, candidate, data, rule or "strict"), format))
+        return None
+    if not baseline or not candidates:
+        raise MirageError("A candidate is compared with a baseline: give both --baseline and --candidate.")
+    if len(baseline) > 1:  # click would keep the last, and its score be taken for the first's
+        raise MirageError("--baseline is given twice. Give one, and a --candidate for each of the others.")
+    for flag in given({name: value for name, value in options.items() if name not in _FOR_SIDES}):
+        raise MirageError(f"{flag} applies to cached logits and a decoder, not to --candidate. Leave it out.")
+    return Sides(baseline[0], candidates, rule or "strict")

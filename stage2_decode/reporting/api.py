@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from stage2_decode.pipeline import resolve
+from mirage_shared.questions.columns import Named
+from stage2_decode.auditing.cached import comparisons as pools
 from stage2_decode.plan.request import STRATEGIES, Names, Request
 from stage2_decode.reporting import folder
 
@@ -17,6 +18,7 @@ def report(
     preset: str | None = None,
     plugin: Names = None,
     allow_partial: bool = False,
+    columns: Named = None,
 ) -> Path:
     """Write a page, with its tables and figures, into the folder `out`, and return the page's path.
 
@@ -31,6 +33,7 @@ def report(
         preset=preset,
         plugin=plugin,
         allow_partial=allow_partial,
+        columns=columns,
         strategy=STRATEGIES,
     )
     folder.check(out)
@@ -43,7 +46,7 @@ def report(
     from stage2_decode.reporting.provenance import provenance
     from stage2_decode.reporting.study import studies
 
-    comparisons, contents, drawings = list(resolve(request)), Contents(), {}
+    comparisons, contents, drawings = pools(request, apart=False), Contents(), {}
     with Progress(console=Console(stderr=True)) as progress:
         found = studies(request, progress.track(comparisons, description="Auditing"))
         for study in progress.track(found, description="Making tables"):

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stage2_decode.auditing.cached import Record, right
+from stage2_decode.auditing.cached import right
+from stage2_decode.auditing.results import Record
 from stage2_decode.plan.runs import Run
 from stage2_decode.reporting.study import Study
 from stage2_decode.reporting.table import Column, Table

@@ -11,8 +11,8 @@ import numpy as np
 
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Spec
-from stage2_decode.auditing.cached import Record
 from stage2_decode.auditing.cells import percent, signed
+from stage2_decode.auditing.results import Record
 from stage2_decode.plan.runs import Run
 from stage2_decode.reporting import plots
 from stage2_decode.reporting.figures import Figure

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stage2_decode.auditing import cells
 from stage2_decode.display.records import render
+from stage2_decode.display.scores import settings_text
 from stage2_decode.reporting import changes, figures, grids, tables
 from stage2_decode.reporting.figures import Figure
 from stage2_decode.reporting.gaps import gaps
@@ -114,6 +115,7 @@ def _verdicts(study: Study) -> Iterator[dict[str, Any]]:
             )
             yield {
                 "look": study.look(run),
+                "settings": settings_text(study.comparison.method(run)),
                 "greedy": study.audit[study.whole, run],
                 "sample": sampled.get(study.label(run)),
                 "by_data": ", ".join(f"{count} {verdict}" for verdict, count in each.most_common()),

@@ -11,9 +11,11 @@ import numpy as np
 from mirage_shared.arrays import Indices
 from mirage_shared.errors import MirageError, log
 from mirage_shared.naming import Entry, slug
-from stage2_decode.auditing.cached import Record, audit_rows, decoded, judged, subsets
+from stage2_decode.auditing.cached import contests, decoded
+from stage2_decode.auditing.evaluation import evaluate
+from stage2_decode.auditing.results import Record
 from stage2_decode.loading.rebuild import NeedsHiddenStates
-from stage2_decode.plan.request import STRATEGIES, Request
+from stage2_decode.plan.request import Request
 from stage2_decode.plan.runs import Run
 from stage2_decode.reporting.looks import Look, looks
 from stage2_decode.scoring import metrics
@@ -43,7 +45,9 @@ class Study:
 
     @cached_property
     def subsets(self) -> dict[Subset, Indices]:
-        return subsets(self.comparison)
+        data, count = self.comparison.questions.data, len(self.comparison.questions.names)
+        pooled = {None: np.arange(len(data))} if count > 1 else {}
+        return {each: np.flatnonzero(data == each) for each in range(count)} | pooled
 
     @property
     def whole(self) -> Subset:
@@ -102,18 +106,14 @@ class Study:
 
 
 def studies(request: Request, comparisons: Iterable[Comparison]) -> list[Study]:
-    """Each strategy's verdicts are adjusted as `decode audit` adjusts them under that strategy."""
+    """The verdicts are those of `decode audit`."""
     taken: Counter[str] = Counter()
-    found, rows = [], []
+    found = []
     for comparison in comparisons:
         found.append(study := Study(request, comparison, taken))
         comparison.runs = [run for run in comparison.runs if _can_run(study, run)]
         keys = [(subset, run) for subset in study.subsets for run in comparison.runs]
-        rows += [(study, key, row) for key, row in zip(keys, audit_rows(comparison), strict=True)]
-    for strategy in STRATEGIES:
-        under = [(study, key, row) for study, key, row in rows if key[1].strategy == strategy]
-        for (study, key, _), record in zip(under, judged([row for _, _, row in under]), strict=True):
-            study.audit[key] = record
+        study.audit = dict(zip(keys, (each.record() for each in evaluate(contests(comparison))), strict=True))
     shared = looks(study.label(run) for study in found for run in study.comparison.runs)
     for study in found:
         study.looks = shared

@@ -138,7 +138,10 @@ def audit_tables(study: Study, subsets: Sequence[Subset], name: str) -> list[Tab
         return Column(key.replace("_", " ").capitalize(), lambda record: f"{record[key]:,}")
 
     gain, rest = bounded("Gain", "gain"), [term("format"), term("shift"), bounded("Residual", "residual")]
-    test = [Column("p", lambda r: p_value(r["p_value"])), Column("Verdict", lambda r: r["verdict"], False)]
+    test = [
+        Column("p", lambda r: p_value(r["p_value"])),
+        Column("Verdict", lambda r: r["verdict"] or "baseline", False),
+    ]
     constraint = [
         Column("apc gain", lambda r: signed(r["apc_gain"])),
         Column("One token", lambda r: percent(r["one_token"])),

@@ -83,7 +83,8 @@ def test_every_format_says_that_the_split_needs_logits(data, files, format):
     ("arguments", "message"),
     [
         ("--baseline a", "give both"),
-        ("--baseline a --candidate b", "--data FILE"),
+        ("--baseline a --candidate b", "a is neither answers on disk nor a cached setup"),
+        ("--baseline a --baseline b --candidate c", "--baseline is given twice"),
         ("--baseline a --candidate b --data c --alpha 1", "--alpha applies to cached logits"),
         ("--rule pope", "--rule applies only to answer files"),
     ],

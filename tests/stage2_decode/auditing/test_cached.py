@@ -71,6 +71,7 @@ def test_plain_against_itself_is_all_zero_with_other_answers(cache):
     audited = audit("plain", cache=cache, strategy="greedy,sample")
     changes = audited.select("^(gain|sampling|format|shift|residual|within_change).*$", "fixed", "broken")
     assert not changes.to_numpy().any()
+    assert set(audited["verdict"]) == {None}
 
 
 def test_bias_has_no_residual_even_where_it_makes_yes_and_no_tie(cache):
@@ -110,7 +111,7 @@ def test_noise_seeds_and_draws_have_spreads_of_their_own(cache):
 
 def test_select_audits_the_images_that_were_held_out(cache):
     audited = audit("vcd", cache=cache, data="first", alpha="0:1:0.25", select="accuracy")
-    assert audited.select("n", "select").rows() == [(ROWS // 2, "accuracy")]
+    assert audited.select("n", "coverage", "select").rows() == [(ROWS // 2, 0.5, "accuracy")]
 
 
 def test_a_huge_sweep_is_refused(cache):
@@ -127,15 +128,23 @@ def test_json_has_the_promised_fields(cache):
     assert record.keys() >= {*promised.split(), *intervals}
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    ["--strategy greedy,sample", "--decoder vcd --strategy sample --alpha 1,2 --beta 0.1,0.25 --top-p 0.5,1"],
-)
-def test_the_terminal_gets_100_columns_and_the_sentences(cache, arguments):
-    text = run(cache, *arguments.split())
-    assert max(map(len, text.splitlines())) <= 100
-    for words in ("pooled", "real. It ranks better", "unadjusted", "Holm", "one token", "noise sd"):
-        assert words in " ".join(text.split())
+@pytest.mark.parametrize("columns", [60, 80, 100, 200])
+def test_the_verdicts_come_first_and_fit_the_terminal(cache, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    lines = run(cache, "--decoder", "vcd,icd,sid,pba,olm,bias").splitlines()
+    assert max(map(len, lines)) <= columns
+    assert lines[0] == "tiny on first, second, pooled, greedy: 2,400 questions"
+    assert [line.split()[:2] for line in lines[3:5]] == [["plain", "baseline"], ["vcd", "real"]]
+    assert len(lines) <= 36 or columns < 80
+
+
+def test_details_add_each_split_and_the_evidence(cache):
+    arguments = ["--decoder", "vcd", "--strategy", "sample", "--alpha", "1,2"]
+    brief, full = (" ".join(run(cache, *arguments, *more).split()) for more in ([], ["--details"]))
+    assert "vcd alpha=2: real. It tells present objects from absent ones better" in brief
+    for words in ("tiny on first, sample", "one token", "noise sd", "ranking p"):
+        assert words in full
+        assert words not in brief
 
 
 def test_a_large_sweep_prints_its_best_rows_on_a_terminal_and_all_elsewhere(cache):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,23 +7,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stage2_decode.auditing.bootstrap import Estimate, Resamples, holm
-from stage2_decode.auditing.ranking import auroc, auroc_within, matched_hits, ranks
+from stage2_decode.auditing.ranking import auroc, matched_hits, ranks
 from stage2_decode.auditing.split import TERMS, Decoded, Labelled, Scope
+from stage2_decode.auditing.within import Texts
 
 seeds = given(st.integers(0, 2**32 - 1))
 quick = settings(max_examples=30, deadline=None, derandomize=True)
+
+
+def labelled(data, image, text, present):
+    return Labelled(data, image, image, text, present)
 
 
 def draw(seed, rows=60):
     """Questions and two decoders, with ties, other answers and sampling."""
     random = np.random.default_rng(seed)
     present = random.random(rows) < 0.5
-    questions = Labelled(*(random.integers(size, size=rows) for size in (3, 12, 4)), present)
+    questions = labelled(*(random.integers(size, size=rows) for size in (3, 12, 4)), present)
 
     def answers():
         margin = np.round(present + random.normal(size=rows), random.integers(3)) - 0.505
         said = random.random(rows) > 0.15
-        return Decoded(said & (margin > 0), said & (margin < 0), random.random(rows), margin)
+        return Decoded(said & (margin > 0), said & (margin < 0), *random.random((2, rows)) / 2, margin)
 
     return questions, answers(), answers()
 
@@ -59,7 +65,7 @@ def slow_terms(questions, plain, decoder, rows):
     for each in set(data):
         here = rest & (data == each)
         control[here] = slow_control(plain.margin[here], decoder.yes[here].sum())
-    a0, a4 = plain.right, decoder.right
+    a0, a4 = plain.right(present), decoder.right(present)
     a1, a3 = (1.0 * (answers.yes & present | answers.no & ~present) for answers in (plain, decoder))
     a2 = np.where(present, control, 1 - control)
     return {
@@ -121,8 +127,51 @@ def test_overall_auroc_counts_every_pair(seed):
 def test_auroc_within_a_question_ignores_pairs_across_questions():
     # Each text is ranked perfectly, though the second's yes lies below the first's no.
     rank, present = np.array([3, 2, 1, 0]), np.array([True, False, True, False])
-    within = auroc_within(rank, present, np.arange(4), np.array([0, 0, 1, 1]), Resamples.draw(4, 0))
-    assert (auroc(rank, present), within[0]) == (0.75, 1)
+    texts = Texts(present, np.arange(4), np.array([0, 0, 1, 1]), Resamples.draw(4, 0))
+    assert (auroc(rank, present), texts.auroc(texts.wins(rank))[0]) == (0.75, 1)
+
+
+def test_the_ranking_test_weighs_each_text_as_van_elteren_does():
+    # An AUROC of 1 from one pair weighs 1/3. An AUROC of 1/2 from two yes rows and two no rows weighs 4/5.
+    rank, present = np.array([1, 0, 3, 0, 2, 1]), np.array([1, 0, 1, 1, 0, 0], bool)
+    texts = Texts(present, np.arange(6), np.array([0, 0, 1, 1, 1, 1]), Resamples.draw(6, 0))
+    assert texts.van_elteren(texts.wins(rank)) == pytest.approx([(1 / 3 + 2 / 5) / (1 / 3 + 4 / 5)])
+
+
+@pytest.mark.parametrize("digits", [-2, 0, 1, 9])
+def test_blocks_count_every_pair_of_a_long_text_with_ties(digits):
+    random = np.random.default_rng(0)
+    image, present = random.integers(90, size=700), random.random(700) < 0.4
+    margin, resamples = np.round(present + random.normal(size=700), digits), Resamples.draw(90, 3)
+    won = (1 + np.sign(margin[present, None] - margin[~present])) / 2
+    slow = [weight[present] @ won @ weight[~present] for weight in resamples.weights[image].T]
+    assert Texts(present, image, np.zeros(700), resamples).wins(ranks(margin))[0].tolist() == slow
+
+
+@settings(quick, max_examples=10)
+@seeds
+def test_the_ranking_test_equals_a_bootstrap_that_repeats_distinct_rows(seed):
+    questions, plain, decoder = draw(seed)
+    scope, copies = Scope(questions, np.arange(60), plain.margin, 20), {}
+    for row, key in enumerate(zip(scope.image, questions.text, questions.present, strict=True)):
+        copies.setdefault(key, []).append(row)
+    image, text, present = map(np.array, zip(*copies, strict=True))
+
+    def mean_auroc(side, rows):
+        margin = np.round([side.margin[of].mean() for of in copies.values()], 9)
+        total = weights = 0
+        for each in (rows[text[rows] == one] for one in range(4)):
+            if (yes := present[each].sum()) and (no := len(each) - yes):
+                weights += (weight := yes * no / (yes + no + 1))
+                total += weight * slow_auroc(margin[each], present[each], text[each])
+        return total / weights
+
+    drawn = (np.repeat(np.arange(len(image)), weight[image]) for weight in scope.resamples.weights.T)
+    value, *resampled = (mean_auroc(decoder, rows) - mean_auroc(plain, rows) for rows in drawn)
+    fast = scope.split(plain, decoder).ranking_change
+    assert [fast.value, fast.low, fast.high] == pytest.approx(
+        [value, *np.quantile(resampled, [0.025, 0.975])]
+    )
 
 
 @quick
@@ -137,10 +186,12 @@ def test_the_terms_sum_to_the_gain(seed):
 def test_plain_against_itself_is_all_zero(seed):
     questions, plain, _ = draw(seed)
     margin = np.where(np.arange(60) < 20, 0, plain.margin)  # here the token ids chose between yes and no
-    plain = Decoded(plain.yes, plain.no, plain.right, margin)
+    plain = replace(plain, margin=margin)
     result = split(questions, plain, plain)
-    assert {result.gain, result.within_change, *result.terms.values()} == {Estimate(0, 0, 0, 1)}
-    assert (result.differing, result.auroc_change, set(result.flips.values())) == (0, 0, {0})
+    assert {result.gain, result.within_change, result.ranking_change, *result.terms.values()} == {
+        Estimate(0, 0, 0, 1)
+    }
+    assert (result.differing, result.auroc_change, set(result.flips)) == (0, 0, {0})
 
 
 @quick
@@ -148,7 +199,7 @@ def test_plain_against_itself_is_all_zero(seed):
 def test_a_bias_has_no_residual_in_any_resample(seed, bias):
     questions, plain, decoder = draw(seed)
     said, margin = decoder.yes | decoder.no, plain.margin + bias
-    biased = Decoded(said & (margin > 0), said & (margin <= 0), decoder.right, margin)
+    biased = Decoded.certain(said & (margin > 0), said & (margin <= 0), margin)
     result = split(questions, plain, biased)
     assert (result.terms["residual"], result.differing) == (Estimate(0, 0, 0, 1), 0)
 
@@ -160,8 +211,8 @@ def test_constants_for_each_object_leave_the_auroc_within_a_question_alone(seed)
     constant = np.random.default_rng(seed).normal(size=4)[questions.text]
     rounding = 1e-14 * np.random.default_rng(seed).normal(size=60)
     margin = plain.margin + constant + rounding
-    result = split(questions, plain, Decoded(margin > 0, margin < 0, plain.right, margin))
-    assert result.within_change == Estimate(0, 0, 0, 1)
+    result = split(questions, plain, Decoded.certain(margin > 0, margin < 0, margin))
+    assert result.ranking_change == result.within_change == Estimate(0, 0, 0, 1)
 
 
 def test_a_split_that_can_be_checked_on_paper():
@@ -170,14 +221,14 @@ def test_a_split_that_can_be_checked_on_paper():
 
     def answers(text, right):
         said = np.array(list(text))
-        return Decoded(said == "y", said == "n", np.full(10, right), margin)
+        return Decoded(said == "y", said == "n", *np.full((2, 10), right), margin)
 
     # The decoder mends one other answer and says yes twice more. The control spends those two on
     # margins -1 and -1.5, both right; the decoder on -1 and -2, one right.
     plain, decoder = answers("ynnnnn?nyn", 0.4), answers("yyynnnynyn", 0.55)
-    result = split(Labelled(np.zeros(10), np.arange(10), np.zeros(10), present), plain, decoder)
+    result = split(labelled(np.zeros(10), np.arange(10), np.zeros(10), present), plain, decoder)
     assert [result.terms[term].value for term in TERMS] == pytest.approx([0.05, 0.1, 0.2, -0.2])
-    assert result.flips == {"no_to_yes": 2, "yes_to_no": 0, "fixed": 2, "broken": 1}
+    assert result.flips._asdict() == {"no_to_yes": 2, "yes_to_no": 0, "fixed": 2, "broken": 1}
 
 
 def test_other_data_and_the_order_of_rows_move_nothing():
