@@ -135,7 +135,8 @@ def _choose_data(
     if not request.data:
         for name in sorted({data.name for data in cached if data.label != data.name}):
             log.warning("Several versions of %s are cached, and each is scored apart. %s", name, _PRESENT)
-        return sorted(cached, key=lambda data: NAMES.index(data.name) if data.name in NAMES else len(NAMES))
+        ordered = sorted(cached, key=lambda d: NAMES.index(d.name) if d.name in NAMES else len(NAMES))
+        return [*ordered]
     chosen: dict[str, CachedData | QuestionFile] = {}
     for typed in request.data:
         members = {member: _find(member, cached, request) for member in expand(typed)}
