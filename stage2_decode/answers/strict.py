@@ -22,6 +22,7 @@ _MARKED = re.compile(
 # A repeated prompt: the question, perhaps instructions, perhaps the mark of the model's turn.
 _TURN = re.compile(r"(?<![^\W_])assistant(?![^\W_])|\[/inst\]|<start_of_turn>model|^model$", re.MULTILINE)
 _ANY_QUESTION = re.compile(r"(?:[^?]{0,2000}\b(?:user|question|q|inst|human)\b)?[^.?]{0,300}\?")
+_ANSWER_TO = re.compile(r"\banswer to [^.?\n]{1,300}\?\W{0,3}(?=is\b)")
 _INSTRUCTIONS = re.compile(
     r"(?:\W{0,9}(?:yes or no\b|"
     r"(?:please |only |just )*(?:answer|respond|reply|give|use|say)\b(?!\W{0,3}:| is)"
@@ -37,13 +38,13 @@ _CHINESE = [
         ("(?:最终|最終|我的)?(?:答案|回答|结论|結論)(?:(?:是|为|為):?(?=\\W{0,3}\\w)|:)", ", answer: "),
         ("所以|因此|综上所述|綜上所述", ", so "),
         ("是(?:或|和|还是|與|与|,?也)(?:否|不是)", "yes or no"),
-        (r"(?<!\w)(?:是的|(?:是|[对對有]的?|存在|[没沒][错錯])(?!\w))", "yes,"),
-        (r"(?<!\w)(?:不是的?|不[对對]?|否|[没沒]有|不存在)(?!\w)", "no,"),
+        (r"(?<!\w)(?:是的|肯定的|(?:是|[对對有]的?|存在|[没沒][错錯])(?!\w))", "yes,"),
+        (r"(?<!\w)(?:不是的?|不[对對]?|否(?:定的)?|[没沒]有|不存在)(?!\w)", "no,"),
     ]
 ]
 _CHINESE_RESTATED = re.compile(
     r"(?:(?:这张|這張|在)?(?:图片|图像|图|圖片|圖像|圖|画面|照片)[中里上]?(?:确实|并)?(有|存在)?|(?=[没沒]有))"
-    r"((?(1)|(?:[没沒]有|不存在)))(?![没沒]有|足够|办法|可能)[^有]{1,30}"
+    r"((?(1)|(?:[没沒]有|不存在)))(?![没沒]有|足够|办法|可能)[^有,]{1,30}(?(1)(?:,[^没沒]*)?|(?:,.*)?)"
 )
 
 _SENTENCE = re.compile(r"[^.!?\n]+\??")
@@ -68,10 +69,10 @@ _OBJECT = re.compile(
 )
 _THERE = re.compile(
     r"\W*(?:(?:so|therefore|thus|hence)\W+)?there(?:'s| is| are)"
-    r"(?:(?P<denial>(?:n't| not)(?: an?| any| one)?| no| none)| an?| one)\b ?(?P<rest>[^,;:]*)"
+    r"(?:(?P<denial>(?:n't| not)(?: an?| any| one)?| no| none)| an?(?= \w)| one)\b ?(?P<rest>[^,;:]*)"
 )
 _ANYWHERE = re.compile(
-    r"(?: ?(?:visible|present|here|(?:in|on) (?:the|this) (?:image|picture|photo|scene)))*\W*"
+    r"(?: ?(?:visible|present|here|in it|(?:in|on) (?:the|this) (?:image|picture|photo|scene)))*\W*"
 )
 _SOMEWHERE = re.compile(r" (?:in|on|at|by|near|beside|next|under|behind|with|visible|present)\b")
 
@@ -85,12 +86,14 @@ def verdict(response: str, question: str) -> Reading:
     text = _after_thought(text)
     if marked := ["".join(parts) for parts in _MARKED.findall(text)]:
         return _agreed(_of_reply(part, asked) for part in marked)
+    text = _ANSWER_TO.sub("answer ", text)
     own, echo, rest = text.partition((asked[: asked.rfind("?") + 1] or asked).strip() or "\0")
     if not echo and (found := _ANY_QUESTION.match(text)):
         own, echo, rest = found[0], "?", text[found.end() :]
     if not echo:
         return _of_reply(text, asked)
-    if _opening(_first(_cleaned(own)), asked) in _WORDS:  # the model went on to ask itself a question
+    first = _first(_cleaned(own))
+    if _opening(first, asked) in _WORDS or _restated(first, asked, own):  # it went on to ask itself a question
         return _of_reply(text if echo == "?" and not _TURN.search(rest) else own, asked)
     if turn := _TURN.search(rest):
         return _of_reply(rest[turn.end() :], asked)
@@ -146,8 +149,8 @@ def _of_reply(reply: str, asked: str) -> Reading:
     opening, stated = _opening(first, asked), _stated(text)
     if opening == "other":
         return stated or "other"
-    if opening == "no" and stated and not re.match(_ALONE, first):
-        return stated  # "No wings show at first. ... The answer is yes."
+    if opening == "no" and not re.match(_ALONE, first):  # "No wings show at first. ... So, yes."
+        return stated or (_clause(last) if len(sentences) > 1 else None) or "no"
     if opening:  # What follows on later lines is often the model running on into another exchange.
         afterthought = len(sentences) > 1 and "\n" not in text.strip() and len(last.split()) <= 3
         return _agreed([opening, stated, _clause(last) if afterthought else None])
@@ -164,7 +167,10 @@ def _opening(sentence: str, asked: str) -> Reading | None:
     rest = sentence[word.end() :]
     if word[1] == "no":
         return "other" if re.search(r"(?<![\"'\u201c])\byes\b", rest) else "no"
-    denied = _restated(rest, asked, "") == "no" or (not asked and rest.startswith("there is no "))
+    thing = _OBJECT.search(asked)
+    later = [clause for clause in re.split(r"(?=\bthere\b)", rest) if thing and thing[1] in clause]
+    denied = any(_restated(clause, asked, "") == "no" for clause in (rest, *later))
+    denied |= not asked and rest.startswith("there is no ") and not _NO_VERDICT.search(rest)
     return "other" if denied or _BOTH.match(sentence) or re.search(r"\bno\s*(?:[,;?]|$)", rest) else "yes"
 
 
