@@ -17,6 +17,7 @@ from mirage_shared.decoders.registry import Decoder, all_decoders
 from mirage_shared.decoders.sources import Vocabulary
 from mirage_shared.decoders.step import next_tokens
 from mirage_shared.errors import MirageError
+from mirage_shared.questions.columns import Named
 from stage1_extract.conditions.registry import CONDITIONS, Variant, parse_variant
 from stage1_extract.engine.check import TOLERANCE
 from stage1_extract.engine.jobs import Preparer
@@ -57,6 +58,7 @@ def verify(
     limit_images: int | None = None,
     skip_missing: bool = False,
     plugin: Paths = (),
+    columns: Named = None,
 ) -> list[Verification]:
     """Run `generate` under each built-in decoder that the cache can serve, greedily and at its defaults."""
     request = Request.among(locals())

@@ -130,13 +130,16 @@ def _margins(path: Path, answers: list[Answer], readings: list[Reading]) -> list
 def _check_not_labels(source: Source, data: Sequence[Data], found: dict[str, Match]) -> None:
     """A file of labels is not a model that is always right."""
     doubted = {file.path for file in source.files if file.may_be_labels}
-    for one in data if doubted else ():
-        for row, answer in found[one.name].pairs.items() if one.name in found else ():
-            if answer.file in doubted and as_label(answer.response) != one.questions[row].label:
-                doubted.remove(answer.file)
-    if copies := doubted & {answer.file for match in found.values() for answer in match.used}:
+    equal = [
+        as_label(answer.response) == one.questions[row].label
+        for one in data
+        if doubted and one.name in found
+        for row, answer in found[one.name].pairs.items()
+        if answer.file in doubted
+    ]
+    if equal and all(equal):
         raise MirageError(
-            f"{min(copies)}: every `answer` equals its label, so that column seems to hold the labels. "
+            f"{source.path}: every `answer` equals its label, so that column seems to hold the labels. "
             "Name the model's column with --column response=NAME."
         )
 

@@ -93,7 +93,9 @@ def verdict(response: str, question: str) -> Reading:
     if not echo:
         return _of_reply(text, asked)
     first = _first(_cleaned(own))
-    if _opening(first, asked) in _WORDS or _restated(first, asked, own):  # it went on to ask itself a question
+    if _opening(first, asked) in _WORDS or _restated(
+        first, asked, own
+    ):  # it went on to ask itself a question
         return _of_reply(text if echo == "?" and not _TURN.search(rest) else own, asked)
     if turn := _TURN.search(rest):
         return _of_reply(rest[turn.end() :], asked)
@@ -156,7 +158,9 @@ def _of_reply(reply: str, asked: str) -> Reading:
         return _agreed([opening, stated, _clause(last) if afterthought else None])
     if stated or _UNSURE.fullmatch(sentences[0]):
         return stated or "other"
-    return _agreed(_clause(one) or _restated(one, asked, text) for one in {first, last})
+    ends = {first, last}
+    clauses = [clause for sentence in ends for clause in _about_the_thing(sentence, asked)]
+    return _agreed([*map(_clause, ends), *(_restated(clause, asked, text) for clause in clauses)])
 
 
 def _opening(sentence: str, asked: str) -> Reading | None:
@@ -167,9 +171,7 @@ def _opening(sentence: str, asked: str) -> Reading | None:
     rest = sentence[word.end() :]
     if word[1] == "no":
         return "other" if re.search(r"(?<![\"'\u201c])\byes\b", rest) else "no"
-    thing = _OBJECT.search(asked)
-    later = [clause for clause in re.split(r"(?=\bthere\b)", rest) if thing and thing[1] in clause]
-    denied = any(_restated(clause, asked, "") == "no" for clause in (rest, *later))
+    denied = any(_restated(clause, asked, "") == "no" for clause in _about_the_thing(rest, asked))
     denied |= not asked and rest.startswith("there is no ") and not _NO_VERDICT.search(rest)
     return "other" if denied or _BOTH.match(sentence) or re.search(r"\bno\s*(?:[,;?]|$)", rest) else "yes"
 
@@ -190,6 +192,12 @@ def _clause(sentence: str) -> Reading | None:
     if not words or sentence.endswith("?") or _NO_VERDICT.match(sentence):
         return None
     return "other" if _BOTH.search(sentence) or re.match(r"\W*if\b", sentence) else _agreed(words)
+
+
+def _about_the_thing(sentence: str, asked: str) -> list[str]:
+    """The sentence, and those of its later clauses that name the thing asked about."""
+    thing, later = _OBJECT.search(asked), re.split(r"\b(?:but|and|so|however,) (?=there\b)", sentence)[1:]
+    return [sentence, *(clause for clause in later if thing and thing[1] in clause)]
 
 
 def _restated(sentence: str, asked: str, whole: str) -> Reading | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from mirage_shared.questions.columns import column_option
 from stage2_decode.cli.options import (
     cache_option,
     data_option,
@@ -28,6 +29,7 @@ from stage2_decode.reporting.api import report
 @cache_option
 @model_option
 @data_option
+@column_option
 @partial_option
 def command(out: Path, **options: Any) -> None:
     """Write a page of verdicts, with tables and figures for a paper."""

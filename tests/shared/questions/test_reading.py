@@ -8,6 +8,7 @@ import pytest
 
 from mirage_shared.errors import MirageError
 from mirage_shared.questions import limits
+from mirage_shared.questions.image_files import locate
 from mirage_shared.questions.rows import Question
 from mirage_shared.questions.sources import load_data
 
@@ -162,3 +163,23 @@ def test_vlmevalkit_rows_share_images_and_splits(tmp_path):
     assert {(row.image, row.image_bytes) for row in random.questions} == {(random.questions[1].image, image)}
     with pytest.raises(MirageError, match=r"line 3: .* whole base64"):
         load(tmp_path, content.replace("\tIs there a cat", "*\tIs there a cat"))
+
+
+def test_repeated_ids_are_warned_of_within_a_split(tmp_path, caplog):
+    load(tmp_path, "id,image,text,label,category\n1,a,b,no,random\n1,a,b,no,popular\n")
+    assert not caplog.text
+    assert len(load(tmp_path, LINES + LINES)[0].questions) == 4
+    assert "the id '1' is repeated (2 in all)" in caplog.text
+
+
+def test_lists_of_questions_and_labels_must_be_equally_long(tmp_path):
+    with pytest.raises(MirageError, match="line 1: it has 2 questions and 1 labels"):
+        load(tmp_path, json.dumps({"image": "a.jpg", "text": ["A?", "B?"], "label": ["yes"]}))
+
+
+def test_a_coco_image_is_found_under_its_other_name(tmp_path):
+    names = ["COCO_val2014_000000000042.jpg", "000000000042.jpg"]
+    for asked, kept in (names, names[::-1]):
+        (tmp_path / kept).touch()
+        assert locate(Question("1", asked, "Is it?", "no"), [tmp_path]) == tmp_path / kept
+        (tmp_path / kept).unlink()

@@ -1,7 +1,7 @@
 import pytest
 
 from mirage_shared.questions.rows import Question
-from stage2_decode.answers.rules import pope, strict, vcd
+from stage2_decode.answers.rules import mme, opera, pope, strict, vcd
 
 PRESENT = Question("1", "a.jpg", "Is there a dog in the image?", "yes")
 ABSENT = Question("2", "b.jpg", "Is there a dog in the image?", "no")
@@ -39,3 +39,13 @@ def test_vcd_is_right_when_the_label_is_anywhere_and_otherwise_says_the_opposite
     assert vcd("Yes, a snowboard.", ABSENT) == "no"
     assert vcd("Maybe", PRESENT) == "no"
     assert vcd("Maybe", ABSENT) == "yes"
+
+
+def test_opera_finds_a_negation_anywhere_but_only_between_spaces():
+    texts = ["Yes. It isn't big.", "NO.", "Yes,no", "Maybe\nno", "Not at all", ""]
+    assert [opera(text, PRESENT) for text in texts] == ["no", "no", "yes", "yes", "yes", "yes"]
+
+
+def test_mme_sees_four_characters():
+    texts = [" YES", "**No**", "**Yes**", "Nothing", "A: no", ""]
+    assert [mme(text, PRESENT) for text in texts] == ["yes", "no", "other", "no", "other", "other"]
