@@ -71,7 +71,7 @@ def memvr(
         return mlp
     top = at.logits.topk(10).values.log_softmax(-1)
     uncertain = -(top.exp() * top).sum() / math.log(10) > threshold
-    done = at.memory["done"] if at.layer > start + 1 else uncertain & False
+    done = at.memory["done"].to(mlp.device) if at.layer > start + 1 else uncertain & False
     at.memory["done"] = done | uncertain
     image = at.features
     recalled = at.input @ image.T @ image  # type: ignore[operator]

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -101,8 +102,7 @@ class Runner:
 
     def _done(self, batches: Iterator[Batch]) -> Iterator[tuple[Iterable[Pass], list[Job]]]:
         while (self.unchecked or self.lanes == 1) and (batch := next(batches, None)):
-            passes = self._fitted(batch[0])
-            yield list(passes) if self.unchecked else passes, batch[1]  # nothing is stored before its check
+            yield self._once_checked(self._fitted(batch[0])), batch[1]
         if self.unchecked or self.lanes == 1:
             return
 
@@ -117,6 +117,15 @@ class Runner:
                 yield from ahead((partial(lane, *batch) for batch in batches), self.lanes)
         finally:
             torch.set_num_threads(threads)
+
+    def _once_checked(self, passes: Iterator[Pass]) -> Iterator[Pass]:
+        """Hold a batch's passes back until its start-up checks are over, so that a failure stores nothing."""
+        held = []
+        for done in passes:
+            held.append(done)
+            if not self.unchecked:
+                break
+        return chain(held, passes)
 
     def _fitted(self, jobs: Sequence[Job]) -> Iterator[Pass]:
         if not jobs:
