@@ -48,6 +48,8 @@ PRESETS = {
     ),
     # voidism/DoLa
     "dola": Preset(conditions={}, alpha=None, beta=0.1, settings={"divergence": "reverse_js"}),
+    # LALBJ/PAI
+    "pai": Preset(conditions={"pai": "pai:alpha=0.2:first_token=off"}, alpha=0.1, beta=0.1),
 }
 
 

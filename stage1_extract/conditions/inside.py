@@ -6,12 +6,11 @@ import math
 from typing import TYPE_CHECKING
 
 from mirage_shared.errors import MirageError
+from stage1_extract.conditions.at import At, Trace
 from stage1_extract.conditions.registry import Settings, built_in
 
 if TYPE_CHECKING:  # `decode` loads a plugin's conditions too, and has no torch
     from torch import Tensor
-
-    from stage1_extract.engine.editing import At, Trace
 
 
 def _check_layers(settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""The seam for edits: what an edit's function is told, and the guards on what it gives back.
+"""The seam for edits: calling an edit's function, and the guards on what it gives back.
 
 Every pass calls an edit through an `Editor`, on one prompt's own rows and keys and no others. So an edit
 cannot tell what else shares its pass.
@@ -6,7 +6,6 @@ cannot tell what else shares its pass.
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy, deepcopy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mirage_shared.errors import MirageError
+from stage1_extract.conditions.at import At, Trace
 from stage1_extract.engine.jobs import Edit, Job
 from stage1_extract.models.base import Model
 from stage1_extract.models.devices import send
@@ -27,45 +27,6 @@ _LOOKS_AHEAD = (
     "maximum or a softmax over keys, hide the others, as in scores.where(at.visible, -1e9)."
 )
 _UNTRACKED = "changed its argument through .data or .numpy(). Return a new tensor."
-
-
-@dataclass(frozen=True)
-class Trace:
-    """What an unedited pass did at the prompt's last token, in float32."""
-
-    outputs: Tensor  # [layer, width], the state leaving each layer
-    attention: Tensor  # [layer, head, key], after the softmax
-
-    def on(self, device: torch.device) -> "Trace":
-        return Trace(self.outputs.to(device), self.attention.to(device))
-
-    def clone(self) -> "Trace":
-        return Trace(self.outputs.clone(), self.attention.clone())
-
-
-@dataclass(frozen=True)
-class At:
-    """Where an edit is called. docs/extending.md describes each attribute."""
-
-    layer: int
-    layers: int
-    step: int
-    rows: slice
-    image: Tensor
-    before: Tensor
-    visible: Tensor
-    memory: dict[str, Any]
-    input: Tensor | None
-    _features: Callable[[], Tensor]
-    _logits: Callable[[], Tensor]
-
-    @property
-    def features(self) -> Tensor:
-        return self._features().to(self.image.device, torch.float32, copy=True)
-
-    @property
-    def logits(self) -> Tensor:
-        return self._logits().to(self.image.device, copy=True)
 
 
 def early_logits(model: Model, states: Tensor) -> Tensor:

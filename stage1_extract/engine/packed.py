@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from stage1_extract.conditions.at import Trace
 from stage1_extract.conditions.paper import Pruning
 from stage1_extract.engine.attention import KeysTaken, Plan
 from stage1_extract.engine.branches import BRANCHES
-from stage1_extract.engine.editing import Editor, Trace, Tracer
+from stage1_extract.engine.editing import Editor, Tracer
 from stage1_extract.engine.flow import Flow, Forked, Part, beside
 from stage1_extract.engine.jobs import Edit, Job
 from stage1_extract.engine.pruning import Prunings, as_edit

@@ -12,10 +12,10 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from mirage_shared.errors import MirageError
+from stage1_extract.conditions.at import Trace
 from stage1_extract.conditions.registry import Prompt
 from stage1_extract.engine.editing import (
     Editor,
-    Trace,
     Tracer,
     attended,
     attention_scores,

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stage1_extract.conditions.at import At
 from stage1_extract.conditions.paper import Pruning
-from stage1_extract.engine.editing import At, attention_scores
+from stage1_extract.engine.editing import attention_scores
 from stage1_extract.engine.flow import Flow, Part, beside
 from stage1_extract.engine.jobs import Edit, Job
 from stage1_extract.engine.tree import Nodes, Tree

@@ -102,7 +102,7 @@ class Runner:
 
     def _done(self, batches: Iterator[Batch]) -> Iterator[tuple[Iterable[Pass], list[Job]]]:
         while (self.unchecked or self.lanes == 1) and (batch := next(batches, None)):
-            yield self._once_checked(self._fitted(batch[0])), batch[1]
+            yield self._once_checked(batch[0]), batch[1]
         if self.unchecked or self.lanes == 1:
             return
 
@@ -118,12 +118,12 @@ class Runner:
         finally:
             torch.set_num_threads(threads)
 
-    def _once_checked(self, passes: Iterator[Pass]) -> Iterator[Pass]:
+    def _once_checked(self, jobs: Sequence[Job]) -> Iterator[Pass]:
         """Hold a batch's passes back until its start-up checks are over, so that a failure stores nothing."""
-        held = []
+        held, passes = [], self._fitted(jobs)
         for done in passes:
             held.append(done)
-            if not self.unchecked:
+            if self.unchecked.isdisjoint(job.variant for job in jobs):
                 break
         return chain(held, passes)
 

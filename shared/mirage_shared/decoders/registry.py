@@ -12,7 +12,7 @@ from mirage_shared.naming import Value
 
 ENTRY_POINTS = "mirage_audit.decoders"
 # The first module's names are reserved. A user's decoder takes the place of any other built-in one.
-_MODULES = tuple(f"mirage_shared.decoders.{name}" for name in ("builtin", "layers"))
+_MODULES = tuple(f"mirage_shared.decoders.{name}" for name in ("builtin", "layers", "inside"))
 
 # A setting shares a result's record, and the options of `decode`, with these.
 _TAKEN = """

@@ -1,11 +1,18 @@
+import json
+from functools import cache
+from math import log
+
 import pytest
 import torch
 
+from mirage_shared.cache.store import Cache
 from mirage_shared.errors import MirageError
+from mirage_shared.presets import PRESETS
 from stage1_extract.conditions.registry import parse_variant
 from stage1_extract.engine.editing import raise_faults
 from stage1_extract.engine.packed import packed_pass
 from stage1_extract.engine.plain import plain_pass
+from stage2_decode import decode
 from tests.stage1_extract import slow_edits as slow
 from tests.stage1_extract.scenes import THINGS, ask, make_jobs
 
@@ -83,3 +90,51 @@ def test_layers_that_the_model_lacks_are_refused(typed, run, tmp_path):
     with pytest.raises(MirageError, match="it has layers 0 to 3"):
         run(condition=typed)
     assert not list(tmp_path.glob("cache/**/*.parquet"))
+
+
+@torch.inference_mode()
+def test_each_decoder_gives_its_equation_on_the_whole_vocabulary(run, loaded, scenes, tmp_path):
+    typed = ["vaf:first=1:last=2", "pai", "memvr", "vista:strength=0.17", "avisc"]
+    run(condition=[*typed, "text-only"], limit_images=1)
+    setup, model = loaded("smolvlm")
+    tokens = Cache(tmp_path / "cache").setups()[0].tokens()
+    yes = torch.tensor([answer == "yes" for answer in tokens["answer"].to_pylist()])
+
+    def contrast(first, second, alpha):
+        return ((1 + alpha) * first - alpha * second).masked_fill(first < first.max() + log(1e-3), -torch.inf)
+
+    def scores(image, question):
+        clean, blind = make_jobs(setup, model, scenes.with_name(image), [question], ["clean", "text-only"])
+        states = []
+        with model.decoder.layers[3].register_forward_pre_hook(lambda _, args: states.append(args[0][0, -1])):
+            steered = slow.vista(model, clean, blind, 0.17)
+        return {
+            "vaf": slow.vaf(model, clean, 1, 2),
+            "pai": contrast(slow.pai(model, clean), slow.forward(model, blind), 0.1),
+            "memvr": slow.memvr(model, clean, 1, 2),
+            "vista": 0.7 * steered + 0.3 * model.network.lm_head(states[-1]),
+            "avisc": contrast(slow.forward(model, clean), slow.avisc(model, clean), 1),
+        }
+
+    expected = cache(scores)
+    for name in (text.partition(":")[0] for text in typed):
+        options = {"beta": 1e-3} if name in ("pai", "avisc") else {}
+        path = tmp_path / f"{name}.jsonl"
+        decode(name, cache=tmp_path / "cache", strategy="sample", answers=path, allow_partial=True, **options)
+        lines = [json.loads(line) for line in path.read_text().splitlines()]
+        wanted = [
+            float(expected(line["image"], line["prompt"])[name].softmax(0)[yes].sum()) for line in lines
+        ]
+        assert [line["p_yes"] for line in lines] == pytest.approx(wanted, abs=2e-6), name
+        assert max(wanted) > 1e-4
+
+
+def test_the_pai_preset_leaves_the_first_token_to_the_contrast(loaded, scenes):
+    setup, model = loaded("smolvlm")
+    released = parse_variant("pai", PRESETS["pai"]).entry.label
+    assert released == "pai:alpha=0.2:first_token=off"
+    jobs = make_jobs(setup, model, scenes.with_name("0.png"), [ask("cat")], ["clean", released])
+    packed = packed_pass(model, jobs)
+    assert packed.hidden[0].equal(packed.hidden[1])
+    later = packed.editors[1](-torch.ones(4, 1, len(jobs[1].tokens.ids) + 1), 2, step=1, logits=None)
+    assert later[0, 0, jobs[1].tokens.image].tolist() == pytest.approx([-0.8] * 16)
