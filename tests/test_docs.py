@@ -62,8 +62,10 @@ def test_the_commands_and_examples_run(tmp_path, monkeypatch, each_view_encoded_
     monkeypatch.setattr("stage1_extract.verifying.generation._NEW_TOKENS", 1)
     registry.all_decoders()
     monkeypatch.setattr(registry, "_REGISTERED", dict(registry._REGISTERED))
-    Path("blur.py").write_text(method := blocks("docs/extending.md", "python")[0])
+    Path("blur.py").write_text(method := blocks("docs/tutorial.md", "python")[0])
     assert len(method.splitlines()) < 30
+    Path("louder.py").write_text(method := blocks("docs/extending.md", "python")[0])
+    assert len(method.splitlines()) <= 15
     try:
         for page in ("README.md", "docs/commands.md", "docs/extending.md"):
             for line in "".join(blocks(page, "sh")).splitlines():
@@ -73,8 +75,9 @@ def test_the_commands_and_examples_run(tmp_path, monkeypatch, each_view_encoded_
                 Path("example.py").write_text(example)
                 runpy.run_path("example.py")
     finally:
-        CONDITIONS.pop("blurred", None)
-        recipes.USERS.pop("blurred", None)
+        for name in ("blurred", "louder", "headless"):
+            CONDITIONS.pop(name, None)
+            recipes.USERS.pop(name, None)
     assert "verdict" in Path("report/index.html").read_text().lower()
     assert len(Path("vcd.jsonl").read_text().splitlines()) == 12
 
