@@ -2,7 +2,8 @@
 
 PYTHON ?= python3
 MODEL ?= llava7b
-DATA ?= pope
+DATA ?= $(if $(filter captions,$@),chair,pope)
+DECODERS ?= plain,vcd,pai
 IMAGES ?=
 ARGS ?=
 
@@ -15,7 +16,7 @@ each = $(if $(shell test -e "$(2)" && echo whole),$(1) "$(2)",$(addprefix $(1) ,
 INPUTS = $(call each,--data,$(DATA)) $(call each,--images,$(IMAGES))
 EXTRACT = $(BIN)/extract --model "$(MODEL)" $(INPUTS) $(ARGS)
 
-.PHONY: demo extract decode setup test lint bench new-venv new-torch
+.PHONY: demo extract captions decode setup test lint bench new-venv new-torch
 
 demo: .venv/.extract
 	$(BIN)/extract --model smolvlm --data sample
@@ -36,6 +37,11 @@ extract: .venv/.extract
 	$(EXTRACT) $$partial && $(EXTRACT) --preset mirage $$partial || exit; \
 	[ -z "$$partial" ] || { \
 	  echo 'Some downloads failed, so only what arrived is extracted. Run this again for the rest.' >&2; exit 1; }
+
+captions: .venv/.extract
+	$(BIN)/extract fetch $(INPUTS)
+	$(BIN)/extract captions --model "$(MODEL)" $(INPUTS) --decoder "$(DECODERS)" $(ARGS)
+	$(BIN)/decode captions --model "$(MODEL)" $(if $(TRUTH),--truth "$(TRUTH)")
 
 decode: .venv/.decode
 	@$(BIN)/decode $(ARGS)

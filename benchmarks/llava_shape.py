@@ -33,6 +33,7 @@ class LlavaShape(Llava):
         self.head = Head(self.network.lm_head.weight[:_WORDS])
         self.image_id, self.bos, self.max_length = _WORDS, 1, 4096
         self.side, self.image_tokens, self.pad = 336, 576, False
+        self.stop_ids = frozenset({2})
 
     def _ids(self, text: str) -> list[int]:
         return [zlib.crc32(piece.encode()) % _WORDS for piece in _PIECES.findall(text)]

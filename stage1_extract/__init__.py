@@ -7,16 +7,18 @@ from mirage_shared.errors import MirageError
 from stage1_extract.conditions.registry import Prompt, condition
 
 if TYPE_CHECKING:
+    from stage1_extract.captioning.api import captions
     from stage1_extract.data.downloads import fetch
     from stage1_extract.data.splits import build_questions
     from stage1_extract.extraction import extract
     from stage1_extract.verifying.verification import verify
 
-__all__ = ["MirageError", "Prompt", "build_questions", "condition", "extract", "fetch", "verify"]
+__all__ = ["MirageError", "Prompt", "build_questions", "captions", "condition", "extract", "fetch", "verify"]
 
 # Imported on first use: `decode` loads plugins that import `condition`, where torch may be absent.
 _HOMES = {
     "build_questions": "data.splits",
+    "captions": "captioning.api",
     "extract": "extraction",
     "fetch": "data.downloads",
     "verify": "verifying.verification",

@@ -1,6 +1,7 @@
 """The `extract` command."""
 
 from collections.abc import Callable
+from functools import reduce
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
@@ -8,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 import stage1_extract as library
+from mirage_shared.decoders.flags import setting_options, settings_among
 from mirage_shared.errors import MirageError
 from mirage_shared.stopping import Program
 
@@ -21,35 +23,42 @@ def _require(*modules: str) -> None:
         )
 
 
-def _run_options(command: Command) -> Command:
-    option = click.option
-    for add in reversed(
-        [
-            option(
-                "--model", metavar="SETUP", help="A built-in name, a hub id or a folder: llava7b:pixels=pad."
-            ),
-            option("--data", multiple=True, metavar="DATA", help="A built-in name, a file or NAME=FILE."),
-            option("--images", multiple=True, metavar="DIR", help="Where the images are."),
-            option("--cache", default="cache", metavar="DIR", show_default=True),
-            option(
-                "--condition",
-                multiple=True,
-                metavar="VARIANT",
-                help="Such as noised:step=500. Default: noised, icd, sid and pba. clean is always included.",
-            ),
-            option("--preset", metavar="NAME", help="A released code's settings: mirage, vcd or sid."),
-            option("--instruction", metavar="TEXT", help="Follows each question, in place of the model's."),
-            option("--system", metavar="TEXT", help="The system text, in place of the model's."),
-            option("--revision", metavar="REV", help="A hub model's branch, tag or commit."),
-            option("--dtype", default="auto", help="auto, float32, float16 or bfloat16."),
-            option("--device", default="auto", help="auto, cpu, mps, cuda or cuda:N."),
-            option("--limit-images", type=int, metavar="N", help="Only the first N images of each data."),
-            option("--skip-missing", is_flag=True, help="Leave out images that are missing or unreadable."),
-            option("--plugin", multiple=True, metavar="FILE", help="A Python file with your own conditions."),
-        ]
-    ):
-        command = add(command)
-    return command
+def _with(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
+
+
+_option = click.option
+_RUN = {
+    "model": _option(
+        "--model", metavar="SETUP", help="A built-in name, a hub id or a folder: llava7b:pixels=pad."
+    ),
+    "data": _option("--data", multiple=True, metavar="DATA", help="A built-in name, a file or NAME=FILE."),
+    "images": _option("--images", multiple=True, metavar="DIR", help="Where the images are."),
+    "cache": _option("--cache", default="cache", metavar="DIR", show_default=True),
+    "condition": _option(
+        "--condition",
+        multiple=True,
+        metavar="VARIANT",
+        help="Such as noised:step=500. Default: noised, icd, sid and pba. clean is always included.",
+    ),
+    "preset": _option("--preset", metavar="NAME", help="A released code's settings: mirage, vcd or sid."),
+    "instruction": _option(
+        "--instruction", metavar="TEXT", help="Follows each question, in place of the model's."
+    ),
+    "system": _option("--system", metavar="TEXT", help="The system text, in place of the model's."),
+    "revision": _option("--revision", metavar="REV", help="A hub model's branch, tag or commit."),
+    "dtype": _option("--dtype", default="auto", help="auto, float32, float16 or bfloat16."),
+    "device": _option("--device", default="auto", help="auto, cpu, mps, cuda or cuda:N."),
+    "limit": _option("--limit-images", type=int, metavar="N", help="Only the first N images of each data."),
+    "skip": _option("--skip-missing", is_flag=True, help="Leave out images that are missing or unreadable."),
+    "plugin": _option(
+        "--plugin", multiple=True, metavar="FILE", help="A Python file with your own conditions."
+    ),
+}
+_run_options = _with(*_RUN.values())
+_shard_option = _option(
+    "--shard", metavar="I/N", help="Do the I-th of N shares of the images, counting from 0."
+)
 
 
 def _require_run(options: dict[str, Any]) -> None:
@@ -60,7 +69,7 @@ def _require_run(options: dict[str, Any]) -> None:
 
 @click.group(cls=Program, invoke_without_command=True)
 @_run_options
-@click.option("--shard", metavar="I/N", help="Do the I-th of N shares of the images, counting from 0.")
+@_shard_option
 @click.pass_context
 def main(context: click.Context, /, **options: Any) -> None:
     """Run a vision-language model once under each condition, and cache its answer-position logits.
@@ -78,13 +87,48 @@ def main(context: click.Context, /, **options: Any) -> None:
     click.echo(f"{done.model}: computed {done.computed:,} rows; {done.reused:,} were already cached.")
 
 
+_CAPTIONS = {name: option for name, option in _RUN.items() if name != "instruction"} | {
+    "data": _option(
+        "--data", multiple=True, metavar="DATA", help="chair, a folder of images, or question data."
+    ),
+    "condition": _option("--condition", multiple=True, metavar="VARIANT", help="Such as noised:step=500."),
+    "plugin": _option("--plugin", multiple=True, metavar="FILE", help="Your own decoders and conditions."),
+}
+
+
+@main.command()
+@_with(*_CAPTIONS.values())
+@click.option(
+    "--decoder", multiple=True, metavar="NAMES", help="Such as plain,vcd:alpha=0.5.  [default: plain]"
+)
+@_with(*setting_options)
+@click.option("--prompt", metavar="TEXT", default="Please describe this image in detail.", show_default=True)
+@click.option("--max-tokens", type=int, default=512, metavar="N", show_default=True)
+@click.option("--strategy", multiple=True, metavar="greedy|sample", help="Or both.  [default: greedy]")
+@click.option("--seeds", type=int, metavar="N", help="Sample N captions of each image.  [default: 1]")
+@click.option(
+    "--batch", type=int, metavar="N", help="The most streams at once.  [default: by the free memory]"
+)
+@_shard_option
+def captions(**options: Any) -> None:
+    """Caption images with each decoder, and cache the captions for `decode captions`.
+
+    Run it again to resume. Several values of a setting make a sweep, and each writes captions of its own.
+    """
+    _require_run(options)
+    settings, rest = settings_among(options)
+    # With a closing underscore, a decoder's setting may have the name of an option.
+    done = library.captions(**rest, **{f"{name}_": value for name, value in settings.items()})
+    click.echo(f"{done.model}: wrote {done.computed:,} captions; {done.reused:,} were already cached.")
+
+
 @main.command()
 @click.option("--data", multiple=True, default=["pope"], metavar="DATA", show_default=True)
 @click.option("--images", multiple=True, metavar="DIR", help="Images that you have. The rest are fetched.")
 @click.option("--no-images", is_flag=True, help="Only the question files.")
 @click.option("--mirror", metavar="URL", help="Download from here. Default: $MIRAGE_MIRROR.")
 def fetch(data: tuple[str, ...], images: tuple[str, ...], no_images: bool, mirror: str | None) -> None:
-    """Download POPE's question files, RePOPE, and the images that they need."""
+    """Download POPE's and RePOPE's questions or, for chair, COCO's annotations; and the images."""
     _require("pooch", "PIL")
     click.echo(f"The data is in {library.fetch(data, images=False if no_images else images, mirror=mirror)}")
 

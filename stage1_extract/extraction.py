@@ -70,7 +70,7 @@ def extract(
     if store.is_whole() and not (store.facts()["packed"] or setup.family.known_to_pack):
         run.do_without_packing()
     if run.missing() or not store.is_whole():
-        _require_writable(root.path)
+        require_writable(root.path)
         with exact_inference(), sigterm_as_interrupt():
             run.compute()
     else:
@@ -131,18 +131,18 @@ class _Run:
                 self.store.create(token_table(setup, model), model.head.arrays(), facts)
             self.record_request()
             tops = self.inventory.clean_tops(self.variants)
-            with closing(Writer(self.store, model, tops, _made_with(model.device), advance)) as writer:
+            with closing(Writer(self.store, model, tops, made_with(model.device), advance)) as writer:
                 for done in chain([first] if first else [], passes):
                     writer.add(done)
 
 
-def _require_writable(folder: Path) -> None:
+def require_writable(folder: Path) -> None:
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise MirageError(f"Cannot write a cache under {nearest}. Choose another --cache.")
 
 
-def _made_with(device: torch.device) -> dict[str, str]:
+def made_with(device: torch.device) -> dict[str, str]:
     found = {"device": device_name(device)}
     for package in ("mirage-audit", "torch", "transformers", "pillow"):
         try:

@@ -12,6 +12,7 @@ from mirage_shared.plugins import load_plugins
 from mirage_shared.presets import Preset, find_preset
 from mirage_shared.questions.columns import Columns, Named
 from mirage_shared.questions.image_files import image_folders
+from mirage_shared.questions.rows import Data
 from mirage_shared.questions.sources import load_data
 from stage1_extract.conditions.registry import Variant, parse_variants
 from stage1_extract.data.downloads import arrived
@@ -54,9 +55,11 @@ class Request:
     def __post_init__(self) -> None:
         load_plugins(several(self.plugin))
         self.folders = image_folders(several(self.images))
-        specs = arrived(several(self.data)) if self.skip_missing else several(self.data)
         with Columns(self.columns) as columns:
-            self.questions = load_data(specs, columns)
+            self.questions = self.read(several(self.data), columns)
+
+    def read(self, specs: Sequence[str], columns: Columns) -> list[Data]:
+        return load_data(arrived(specs) if self.skip_missing else specs, columns)
 
     @property
     def chosen_preset(self) -> Preset | None:

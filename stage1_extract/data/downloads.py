@@ -10,13 +10,14 @@ from mirage_shared.errors import MirageError, log, unknown
 from mirage_shared.questions.built_in import GROUPS, NAMES, downloads, locate
 from mirage_shared.questions.image_files import image_folders, search_path
 from mirage_shared.questions.sources import expand, is_file, load_data
+from stage1_extract.data import chair
 from stage1_extract.data.transfer import Download, download_all
 
 _GITHUB = "https://raw.githubusercontent.com"
 _POPE = f"{_GITHUB}/DAMO-NLP-SG/VCD/d6568ff81b8fd306a49e630df44f2db5c2300191/experiments/data/POPE"
 _REPOPE = f"{_GITHUB}/YanNeu/RePOPE/127ad0fa5a2b46d32fc8718e7126727dcc61a117/annotations"
 _IMAGE_HOMES = {
-    "val2014": ["https://s3.amazonaws.com/images.cocodataset.org/val2014"],
+    "val2014": [f"{chair.COCO}/val2014"],
     # GQA's images are Visual Genome's, which keeps each in one of two folders.
     "gqa": [f"https://cs.stanford.edu/people/rak248/{part}" for part in ("VG_100K", "VG_100K_2")],
 }
@@ -43,6 +44,7 @@ class Source:
 
     files: Sequence[Download]
     images: Callable[[], Iterable[Path]]  # called once the files have been tried
+    unpack: Callable[[], None] = lambda: None  # likewise
 
 
 def _pope(name: str) -> Source:
@@ -57,6 +59,7 @@ def _pope(name: str) -> Source:
 
 
 SOURCES: dict[str, Callable[[], Source]] = {name: partial(_pope, name) for name in SHA256}
+SOURCES["chair"] = lambda: Source([chair.archive()], chair.chair_images, chair.unpack)
 
 
 def fetch(
@@ -90,7 +93,10 @@ def fetch(
         return download_all(what, wanted)
 
     sources = [source() for name, source in SOURCES.items() if name in names]
-    failures = get("questions", [file for source in sources for file in source.files])
+    what = "annotations" if names == ["chair"] else "questions"
+    failures = get(what, [file for source in sources for file in source.files])
+    for source in sources:
+        source.unpack()
     extras = {name.replace("coco", "repope") for name in names if name in GROUPS["coco"]} - set(names)
     for failure in get("RePOPE", [file for name in extras for file in _pope(name).files]):
         log.warning("Going on without RePOPE. %s", failure)  # it must not hold up an extraction

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from mirage_shared.errors import MirageError, log
 from stage1_extract.conditions.registry import Variant
-from stage1_extract.engine.ahead import ahead
 from stage1_extract.engine.check import check_pass, checked_plain_pass
 from stage1_extract.engine.editing import raise_faults
 from stage1_extract.engine.jobs import Job
-from stage1_extract.engine.packed import packed_pass, packing
+from stage1_extract.engine.lanes import in_lanes, lanes_for
+from stage1_extract.engine.packed import packed_pass
 from stage1_extract.engine.plain import Plain
 from stage1_extract.models.base import Model
 from stage1_extract.models.devices import out_of_memory
@@ -69,12 +69,8 @@ class Runner:
         self.last_clean: dict[Hashable, Plain] = {}  # `layers` is the same pass again
         self.target = BUDGET[model.device.type]
         self.limit = 2 * max(self.target, 4096)  # one image may go over: splitting it can repeat work
-        # Two passes at once, each on half of the cores, wait for each other less than one pass's threads do.
-        even = torch.get_num_threads() % 2 == 0
         hooks = any(variant.condition.changes == "model" for variant in unchecked)  # they fire in every lane
-        self.lanes = (
-            2 if packed and model.known_to_pack and model.is_small_on_cpu and even and not hooks else 1
-        )
+        self.lanes = lanes_for(model) if packed and not hooks else 1
 
     def run(self, groups: Iterable[Sequence[Job]]) -> Generator[Pass, None, None]:
         """Each pass's jobs, with their hidden states and logits. A clean row comes before its variants."""
@@ -106,17 +102,10 @@ class Runner:
         if self.unchecked or self.lanes == 1:
             return
 
-        @torch.inference_mode()
         def lane(jobs: list[Job], repeats: list[Job]) -> tuple[list[Pass], list[Job]]:
             return list(self._fitted(jobs)), repeats
 
-        threads = torch.get_num_threads()
-        torch.set_num_threads(threads // self.lanes)
-        try:
-            with packing(self.model):
-                yield from ahead((partial(lane, *batch) for batch in batches), self.lanes)
-        finally:
-            torch.set_num_threads(threads)
+        yield from in_lanes(self.model, self.lanes, (partial(lane, *batch) for batch in batches))
 
     def _once_checked(self, jobs: Sequence[Job]) -> Iterator[Pass]:
         """Hold a batch's passes back until its start-up checks are over, so that a failure stores nothing."""

@@ -1,5 +1,6 @@
 """The output head, applied in float32: in bfloat16, logits near 20 are 0.125 apart and tie falsely."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,19 +25,23 @@ class Head:
     bias: Tensor | None = None
     scale: float | None = None
     softcap: float | None = None
+    product: Callable[[Tensor], Tensor] | None = None  # a faster way to multiply by `weight`
 
     def __len__(self) -> int:
         return len(self.weight)
 
     def __call__(self, hidden: Tensor) -> Tensor:
         hidden = hidden.to(self.weight.device, torch.float32)
-        blocks = torch.split(self.weight, (_CPU_BLOCK if hidden.is_cpu else _BLOCK) // self.weight.shape[1])
-        logits = torch.cat([hidden @ block.float().T for block in blocks], dim=-1)
+        logits = (self.product or self._by_blocks)(hidden)
         if self.bias is not None:
             logits += self.bias.float()
         if self.scale:
             logits *= self.scale
         return self.softcap * torch.tanh(logits / self.softcap) if self.softcap else logits
+
+    def _by_blocks(self, hidden: Tensor) -> Tensor:
+        blocks = torch.split(self.weight, (_CPU_BLOCK if hidden.is_cpu else _BLOCK) // self.weight.shape[1])
+        return torch.cat([hidden @ block.float().T for block in blocks], dim=-1)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         tensors = {"weight": self.weight, "bias": self.bias}

@@ -11,7 +11,8 @@ from mirage_shared.cache.store import Cache
 from mirage_shared.decoders.sampling import Sampler
 from mirage_shared.errors import MirageError, log, unknown
 from mirage_shared.naming import Entry, Spec, Value
-from stage2_decode.captioning.runs import Caption, Run, image_key
+from mirage_shared.questions.coco import image_key
+from stage2_decode.captioning.runs import Caption, Run
 from stage2_decode.loading.lookup import pick_setup
 
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mirage_shared.errors import MirageError
+from mirage_shared.questions.coco import image_key
 from mirage_shared.questions.formats import read_records
 from mirage_shared.questions.records import IMAGE, RESPONSE, Record, column_name, excerpt
-from stage2_decode.captioning.runs import Caption, Run, image_key
+from mirage_shared.writing import write_files
+from stage2_decode.captioning.runs import Caption, Run
 
 MAX_CAPTION = 50_000  # characters: about 12,000 tokens
 
@@ -66,23 +68,23 @@ def write_captions(run: Run, path: Path) -> None:
         for c in run.captions
         if c.seed == 0
     ]
-    try:
-        if path.is_file() and not _is_ours(path):
-            raise MirageError(
-                f"--answers writes a file, and {path} holds something else. Give it another name. "
-                f"To score captions that you already have, run: decode captions {path}"
-            )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(json.dumps(line) + "\n" for line in lines), "utf-8")
-    except OSError as error:
-        raise MirageError(f"Cannot write {path}: {error.strerror}. Give --answers another file.") from None
+    if not _may_replace(path):
+        raise MirageError(
+            f"--answers writes a file, and {path} holds something else. Give it another name. "
+            f"To score captions that you already have, run: decode captions {path}"
+        )
+    write_files(
+        {path: "".join(json.dumps(line) + "\n" for line in lines).encode()}, "Give --answers another file."
+    )
 
 
-def _is_ours(path: Path) -> bool:
-    """Only an earlier --answers file is replaced: it is easily taken for an input, and those are costly."""
-    with path.open("rb") as file:
-        first = file.readline(2**20)
+def _may_replace(path: Path) -> bool:
+    """Only an earlier --answers file: it is easily taken for an input, and those are costly."""
     try:
+        if not path.is_file():
+            return True
+        with path.open("rb") as file:
+            first = file.readline(2**20)
         return not first or list(json.loads(first)) == ["image_id", "image", "caption"]
-    except (ValueError, TypeError):
+    except (OSError, ValueError, TypeError):
         return False

@@ -1,21 +1,11 @@
 """The captions of one way of decoding, from a file or from the cache."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from mirage_shared.cache.captions import CaptionRun
-
-_COCO_ID = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*([0-9]+?)(?:\.0+)?", re.IGNORECASE)
-
-
-def image_key(spelling: str) -> str:
-    """The COCO id in 42, "000042" or "val2014/COCO_val2014_000000000042.jpg". Otherwise the file's stem."""
-    stem = re.sub(r"\.[a-zA-Z]\w{1,3}$", "", re.split(r"[/\\]", spelling.strip())[-1])
-    found = _COCO_ID.fullmatch(stem)
-    return str(found[1].lstrip("0") or 0) if found else stem
 
 
 class Caption(NamedTuple):

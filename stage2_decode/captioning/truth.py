@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from mirage_shared.errors import MirageError, log
-from mirage_shared.questions.coco import chair_folder, read_annotations
+from mirage_shared.questions.coco import chair_files, image_key, read_annotations
 from mirage_shared.questions.records import excerpt
 from stage2_decode.captioning.mentions import classes_named
 from stage2_decode.captioning.rules import Rule, find_rule
-from stage2_decode.captioning.runs import Run, image_key
+from stage2_decode.captioning.runs import Run
 
 Truth = Mapping[str, frozenset[str]]  # by `image_key`
 
@@ -20,8 +20,8 @@ def load_truth(paths: Sequence[Path], runs: Sequence[Run], rule: Rule) -> Truth:
     """The truth of every image of `runs`. With no paths: what was fetched, or else the files' own."""
     spellings = {caption.key: caption.image for run in runs for caption in run.captions}
     reader = _Reader(spellings, rule)
-    if not paths and chair_folder().is_dir():
-        paths = [chair_folder()]
+    if not paths and all(file.is_file() for file in chair_files()):
+        paths = chair_files()
     elif not paths:
         for run in runs:
             reader.listed |= {key: _classes(names, run.label) for key, names in run.own_truth.items()}
@@ -136,7 +136,7 @@ class _Reader:
         return keys
 
     def truth(self) -> Truth:
-        if self.references.keys() - self.instances.keys() - self.listed.keys() and not self.instances:
+        if self.references.keys() - self.listed.keys() and not self.instances:
             raise MirageError(
                 "--truth has COCO's captions and not its instances. Give both, or their folder."
             )

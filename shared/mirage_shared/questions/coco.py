@@ -1,4 +1,4 @@
-"""COCO's annotation files."""
+"""COCO's image ids and annotation files."""
 
 import json
 import re
@@ -12,11 +12,19 @@ MAX_BYTES = 2**30  # COCO's largest is 450 MB
 
 # Nine tenths of an instances file, and nearly all the time and memory of parsing it.
 _OUTLINES = re.compile(r'"(?:segmentation|counts|bbox)":\s*\[[^"{}]*\]')
+_COCO_ID = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*([0-9]+?)(?:\.0+)?", re.IGNORECASE)
 
 
-def chair_folder() -> Path:
+def image_key(spelling: str) -> str:
+    """The COCO id in 42, "000042" or "val2014/COCO_val2014_000000000042.jpg". Otherwise the file's stem."""
+    stem = re.sub(r"\.[a-zA-Z]\w{1,3}$", "", re.split(r"[/\\]", spelling.strip())[-1])
+    found = _COCO_ID.fullmatch(stem)
+    return str(found[1].lstrip("0") or 0) if found else stem
+
+
+def chair_files() -> list[Path]:
     """Where `extract fetch --data chair` leaves val2014's classes and reference captions."""
-    return downloads() / "chair"
+    return [downloads() / "chair" / f"{kind}_val2014.json" for kind in ("instances", "captions")]
 
 
 def parse_annotations(content: bytes) -> Any:

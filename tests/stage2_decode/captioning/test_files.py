@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from mirage_shared.errors import MirageError
+from mirage_shared.questions.coco import image_key
 from stage2_decode import captions
-from stage2_decode.captioning.runs import image_key
 from stage2_decode.cli import main
 
 TEXTS = {42: "A dog and a dog on a couch.", 7: "Two people with a kite."}

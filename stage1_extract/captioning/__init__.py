@@ -1,0 +1,1 @@
+"""`extract captions`: generation with the decoders and conditions that answer yes and no."""

@@ -1,0 +1,161 @@
+"""`extract captions` as a job: its inputs, its refusals, and what it keeps when it is stopped."""
+
+import gc
+import itertools
+import json
+import os
+import shutil
+import signal
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+from mirage_shared.errors import MirageError
+from stage1_extract import cli
+from stage1_extract.captioning import step
+from stage1_extract.captioning.batch import Batch
+from stage1_extract.captioning.cohort import Cohort
+from stage1_extract.captioning.products import Products
+from stage1_extract.data.chair import chair_images
+from stage1_extract.models.base import View
+from stage1_extract.models.setups import Setup
+from stage1_extract.store import writer
+from stage2_decode import captions as score
+from stage2_decode import decoder
+from tests.stage1_extract.scenes import write_scenes
+
+
+def after_each_step(monkeypatch, act):
+    choose, steps = Batch._choose, itertools.count(1)
+
+    def choosing(self, streams, states):
+        act(next(steps), streams)
+        return choose(self, streams, states)
+
+    monkeypatch.setattr(Batch, "_choose", choosing)
+
+
+def test_the_commands_write_and_score_a_folders_captions(checkpoint, scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = ["captions", "--model", str(checkpoint("smolvlm")), "--data", "scenes", "--dtype", "float32"]
+    words += ["--decoder", "plain,vcd", "--alpha", "0.5", "--max-tokens", "3", "--prompt", "Say."]
+    assert "wrote 6 captions; 0 were" in CliRunner().invoke(cli.main, words).stdout
+    monkeypatch.setattr(Setup, "load", None)
+    assert "wrote 0 captions; 6 were" in CliRunner().invoke(cli.main, words).stdout
+    (tmp_path / "truth.json").write_text(json.dumps({f"{index}.png": ["cat"] for index in range(3)}))
+    found = score(truth="truth.json").select(
+        "data", "decoder", "alpha", "prompt", "max_tokens", "n", "baseline"
+    )
+    assert found.rows() == [
+        ("scenes", "plain", None, "Say.", 3, 3, None),
+        ("scenes", "vcd", 0.5, "Say.", 3, 3, "plain"),
+    ]
+
+
+def test_chair_is_500_images_that_a_user_may_have_already(write, scenes, tmp_path, monkeypatch):
+    monkeypatch.setenv("MIRAGE_DATA_DIR", str(tmp_path / "nothing fetched"))
+    assert len(set(chair_images())) == 500
+    shutil.copy(scenes.with_name("0.png"), scenes.with_name(chair_images()[7].name))
+    assert len(write(data="chair", images=scenes.parent, skip_missing=True, max_tokens=1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        *(({"decoder": name}, f"{name} steers a yes or no") for name in ("olm", "pba", "bias", "debias")),
+        ({"alpha": 2}, "applies to none of the chosen decoders"),
+        ({"seeds": 2}, "only to sampling"),
+        ({"max_tokens": 0}, "--max-tokens is from 1"),
+        ({"max_tokens": 2048}, r"Give --max-tokens \d+ or fewer"),
+        ({"prompt": " "}, "prompt is empty"),
+        ({"family": "gemma3", "decoder": "sid"}, "sid needs the packed pass"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_and_leaves_no_trace(options, words, write, tmp_path):
+    with pytest.raises(MirageError, match=words):
+        write(**options)
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_wrong_step_fails_the_start_up_check(write, monkeypatch, tmp_path):
+    monkeypatch.setattr(Cohort, "attend", lambda self, query, *rest: query)
+    with pytest.raises(MirageError, match="a new token's logits differ"):
+        write()
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_stopped_run_keeps_what_ended_and_resumes(write, monkeypatch, tmp_path):
+    options = {"decoder": "plain,vcd", "batch": 3, "max_tokens": 4}
+    whole, on_disk = write(cache="whole", **options), []
+
+    def stop(count, streams):
+        if count == 6:
+            on_disk.extend((tmp_path / "cache").rglob("*.parquet"))  # all that SIGKILL would leave
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(writer, "COMMIT_SECONDS", 0)
+    after_each_step(monkeypatch, stop)
+    with pytest.raises(KeyboardInterrupt):
+        write(**options)
+    with pytest.raises(MirageError, match="of 3 captions"):
+        score(cache=tmp_path / "cache")
+    assert write(**options) == whole
+    assert on_disk
+    assert 0 < write.done.reused < 6 == write.done.reused + write.done.computed
+
+
+def test_running_out_of_memory_halves_the_batch(write, monkeypatch):
+    whole, run = write(cache="whole", decoder="plain,vcd"), step.Step.run
+
+    def cramped(self):
+        if len(self.streams) > 3:
+            raise torch.OutOfMemoryError
+        return run(self)
+
+    monkeypatch.setattr(step.Step, "run", cramped)
+    assert write(decoder="plain,vcd", batch=12) == whole
+
+
+def test_memory_is_bounded_by_the_batch_and_equal_streams_are_shared(write, tmp_path, monkeypatch):
+    views, sizes = [], []
+
+    def count(step, streams):
+        sizes.append((len(streams), sum(len(stream.readers) for stream in streams)))
+        if step == 24:
+            views.append(sum(type(each) is View for each in gc.get_objects()))
+
+    after_each_step(monkeypatch, count)
+    before = sum(type(each) is View for each in gc.get_objects())
+    write(data=write_scenes(tmp_path / "many", 24), decoder="plain,apc", batch=4, max_tokens=3)
+    assert max(sizes) == (2, 4)  # greedy apc chooses as plain does
+    assert max(views) - before <= 8
+
+
+def test_an_edited_decoder_never_meets_its_old_captions(write):
+    @decoder()
+    def mine(clean):
+        return clean
+
+    write(decoder=mine, max_tokens=1)
+
+    @decoder()
+    def mine(clean):
+        return -clean
+
+    write(decoder=mine, max_tokens=1)
+    assert write.done.computed == 3
+
+
+def test_weights_are_packed_only_where_that_loses_nothing(loaded):
+    setup, exact = loaded("smolvlm")
+    assert not Products.of(exact).routes
+    model = setup.load()
+    model.network.bfloat16().float()
+    products = Products.of(model)
+    if torch.backends.quantized.engine != "x86":
+        pytest.skip("there is no FBGEMM")
+    assert len(products.routes) == 4 * 7
+    for module, route in [*products.routes.items(), (model.head, products.head)]:
+        states = torch.randn(5, module.weight.shape[1], generator=torch.Generator().manual_seed(0))
+        torch.testing.assert_close(route(states), module(states))

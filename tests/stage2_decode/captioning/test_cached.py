@@ -1,0 +1,129 @@
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from mirage_shared.cache.captions import Asked, CaptionRun, CaptionStore, Written
+from mirage_shared.cache.store import Cache
+from mirage_shared.errors import MirageError
+from mirage_shared.naming import Entry
+from stage2_decode import captions
+from stage2_decode.cli import main
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+IMAGES = 40
+RIGHT, WRONG, SHORT = "A cat and a dog.", "A cat and a kite.", "A cat."
+
+
+@pytest.fixture(autouse=True)
+def _here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("truth.json").write_text(json.dumps({image: ["cat", "dog"] for image in range(IMAGES)}))
+
+
+def cache(decoder, *seeds, sampled=False, max_tokens=512, **settings):
+    """Each of `seeds` is a text for each image."""
+    defaults = {"alpha": 1.0, "temperature": 1.0, "top_k": 0, "top_p": 1.0}
+    settings |= {name: defaults[name] for name in ("temperature", "top_k", "top_p") if sampled}
+    entries = (
+        Entry("tiny", {}, {}, "1"),
+        Entry(decoder, settings, defaults, "1"),
+        (Entry("clean", {}, {}, "1"),),
+    )
+    store = CaptionStore.of(
+        Cache("cache"), CaptionRun(*entries, "sample" if sampled else "greedy", "Say.", max_tokens)
+    )
+    store.ask(Asked("chair", {f"COCO_val2014_{i:012}.jpg": f"hash{i}" for i in range(IMAGES)}, len(seeds)))
+    rows = [
+        Written(f"hash{i}", seed, [1], t, i > 0)
+        for seed, texts in enumerate(seeds)
+        for i, t in enumerate(texts)
+    ]
+    store.write_part(rows, {})
+    return store
+
+
+def wrong(count, other=RIGHT):
+    return [WRONG] * count + [other] * (IMAGES - count)
+
+
+def records(*files, **options):
+    return captions(files, truth="truth.json", **options).to_dicts()
+
+
+def test_each_run_is_audited_against_plain_with_the_same_limit(caplog):
+    cache("plain", wrong(20))
+    cache("plain", wrong(0), max_tokens=64)
+    cache("brief", [SHORT] * IMAGES)
+    cache("good", wrong(0))
+    found = {(r["decoder"], r["max_tokens"]): (r["gain"], r["sampling"], r["verdict"]) for r in records()}
+    assert found == {
+        ("plain", 64): (None, None, None),
+        ("plain", 512): (None, None, None),
+        ("brief", 512): (0.5, 0, "says-less"),
+        ("good", 512): (0.5, 0, "real"),
+    }
+    assert "1 is cut at the token limit of 512" in caplog.text
+    table = CliRunner().invoke(main, ["captions", "--truth", "truth.json", "--decoder", "good"]).stdout
+    assert "plain" in table
+    assert "brief" not in table
+
+
+def test_seeds_are_averaged_and_sampling_needs_the_greedy_runs():
+    cache("plain", wrong(30), wrong(34), sampled=True)
+    cache("apc", wrong(20), wrong(24), sampled=True)
+    (found,) = records(decoder="apc")
+    assert (found["n"], found["seeds"], found["chair_s"], found["sampling"]) == (IMAGES, 2, 0.55, None)
+    assert (found["gain"], found["residual"]) == (0.25, 0.25)
+    cache("plain", wrong(20))
+    cache("apc", wrong(20))
+    (found,) = records(decoder="apc:strategy=sample")
+    assert [found[term] for term in ("gain", "sampling", "brevity", "residual")] == [0.25, 0.25, 0, 0]
+    assert "making sampling more like greedy" in found["sentence"]
+
+
+def test_only_a_decoders_own_settings_are_corrected_for():
+    cache("plain", wrong(20))
+    cache("vcd", wrong(10), alpha=1.0)
+    (alone,) = records(decoder="vcd")
+    cache("other", wrong(12))
+    assert records()[-1]["p_value"] == alone["p_value"]
+    cache("vcd", wrong(20), alpha=2.0)
+    assert records(decoder="vcd")[0]["p_value"] == pytest.approx(2 * alone["p_value"])
+
+
+def test_an_unfinished_run_is_refused_or_compared_on_what_it_has():
+    cache("plain", wrong(20))
+    cache("vcd", wrong(5)[:25])
+    with pytest.raises(MirageError, match="25 of 40 captions"):
+        records()
+    assert [(r["n"], r["gain"]) for r in records(allow_partial=True)] == [(40, None), (25, 0.6)]
+
+
+def test_answers_leave_the_cache_and_a_file_meets_its_plain():
+    cache("plain", wrong(20))
+    cache("vcd", wrong(0))
+    with pytest.raises(MirageError, match="holds one run"):
+        records(answers="out.jsonl")
+    records(decoder="vcd", answers="out.jsonl")
+    first = json.loads(Path("out.jsonl").read_text().splitlines()[0])
+    assert first == {"image_id": 0, "image": "COCO_val2014_000000000000.jpg", "caption": RIGHT}
+    assert [r["gain"] for r in records("out.jsonl", model="tiny")] == [None, 0.5, 0.5]
+
+
+@pytest.mark.parametrize("pattern", ["run.json", "*.parquet", "asked/*.json"])
+def test_a_damaged_file_is_named(pattern):
+    (path,) = cache("plain", wrong(20)).path.glob(pattern)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(MirageError, match=f"{path.name} is damaged"):
+        records()
+
+
+def test_what_is_not_cached_is_named():
+    with pytest.raises(MirageError, match="no cached captions"):
+        records()
+    cache("plain", wrong(20))
+    for option in ("decoder", "model", "data"):
+        with pytest.raises(MirageError, match=r"Unknown .* 'other'"):
+            records(**{option: "other"})
