@@ -1,15 +1,11 @@
 """`extract`: compute the rows that a cache lacks."""
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, version
 from itertools import chain
 from pathlib import Path
-
-import torch
 
 from mirage_shared.cache.store import Cache, SetupStore
 from mirage_shared.errors import MirageError, log
@@ -20,23 +16,15 @@ from stage1_extract.data.subjects import Selection
 from stage1_extract.engine.check import why_not_packable
 from stage1_extract.engine.jobs import prepare
 from stage1_extract.engine.runner import Runner
-from stage1_extract.models.devices import choose_shard, device_name, exact_inference
+from stage1_extract.models.devices import choose_shard, exact_inference
 from stage1_extract.models.readouts import require_layers
 from stage1_extract.models.setups import Setup
 from stage1_extract.models.vocabulary import token_table
 from stage1_extract.progress import progress
 from stage1_extract.request import Paths, Request
 from stage1_extract.store.inventory import Inventory
+from stage1_extract.store.run import Extraction, made_with, require_writable
 from stage1_extract.store.writer import Writer
-
-
-@dataclass(frozen=True)
-class Extraction:
-    """What a run did. A row is one distinct image and question under one variant."""
-
-    model: str  # the setup, as `decode --model` takes it
-    computed: int
-    reused: int
 
 
 def extract(
@@ -134,19 +122,3 @@ class _Run:
             with closing(Writer(self.store, model, tops, made_with(model.device), advance)) as writer:
                 for done in chain([first] if first else [], passes):
                     writer.add(done)
-
-
-def require_writable(folder: Path) -> None:
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise MirageError(f"Cannot write a cache under {nearest}. Choose another --cache.")
-
-
-def made_with(device: torch.device) -> dict[str, str]:
-    found = {"device": device_name(device)}
-    for package in ("mirage-audit", "torch", "transformers", "pillow"):
-        try:
-            found[package] = version(package)
-        except PackageNotFoundError:
-            found[package] = "not installed"  # run from a checkout
-    return found

@@ -25,7 +25,6 @@ from stage1_extract.captioning.request import PROMPT, CaptionRequest
 from stage1_extract.captioning.streams import MAX_TOKENS
 from stage1_extract.data.subjects import Subject
 from stage1_extract.engine.check import why_not_packable
-from stage1_extract.extraction import Extraction, made_with, require_writable
 from stage1_extract.models.base import Model
 from stage1_extract.models.devices import choose_shard, exact_inference, out_of_memory
 from stage1_extract.models.setups import Setup
@@ -33,6 +32,7 @@ from stage1_extract.models.vocabulary import token_table
 from stage1_extract.progress import progress
 from stage1_extract.request import Paths
 from stage1_extract.store import writer
+from stage1_extract.store.run import Extraction, made_with, require_writable
 
 
 def captions(
