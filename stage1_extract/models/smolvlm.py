@@ -32,11 +32,17 @@ class SmolVLM(Chat):
 
     def encode(self, views: Sequence[View]) -> Sequence[Tensor]:
         """The processor stretches every tile to a full square, so there is no padding to mask."""
+        return [self._encoded(self.load(view.inputs["pixel_values"][0])) for view in views]
+
+    def _encoded(self, tiles: Tensor) -> Tensor:
         inner = self.network.model
-        pixels = (self.load(view.inputs["pixel_values"][0]) for view in views)
+        step = inner.vision_model.patch_size
+        # The tower would make this mask on the host, and wait for the device to copy it.
+        patches = torch.ones_like(tiles[:, 0, step - 1 :: step, step - 1 :: step], dtype=torch.bool)
         # Channels last, or the tower's states stay transposed, and every layer norm copies them.
-        tiles = (inner.vision_model(each.contiguous(memory_format=torch.channels_last)) for each in pixels)
-        return [inner.connector(each.last_hidden_state).flatten(0, 1) for each in tiles]
+        seen = inner.vision_model(tiles.contiguous(memory_format=torch.channels_last), patches)
+        features: Tensor = inner.connector(seen.last_hidden_state).flatten(0, 1)
+        return features
 
     @cached_property
     def routes(self) -> dict[nn.Module, Callable[[Tensor], Any]]:
