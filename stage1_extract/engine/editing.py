@@ -93,6 +93,14 @@ class Editor:
         rows = slice(keys - 1 if step else self.start, keys)
         input = None if input is None else input.to(torch.float32, copy=True)
         lazy = lambda: features(self.model, self.job), logits
+        # A model's layers may be on several GPUs.
+        self.memory.update(
+            {
+                key: kept.to(device)
+                for key, kept in self.memory.items()
+                if torch.is_tensor(kept) and kept.is_cuda
+            }
+        )
         return At(layer, self.layers, step, rows, image, before, visible, self.memory, input, *lazy)
 
     def _masks_at(self, step: int, device: torch.device) -> tuple[Tensor, ...]:

@@ -1,6 +1,7 @@
 """A checkpoint's processor, made without torchvision: Pillow resizes images, and videos are left out."""
 
 import inspect
+from importlib import import_module
 from typing import Any
 
 import transformers
@@ -19,7 +20,9 @@ def load_image_processor(checkpoint: Checkpoint) -> Any:
     settings, _ = transformers.ImageProcessingMixin.get_image_processor_dict(**files.pretrained)
     named = str(settings.get("image_processor_type")).removesuffix("Fast").removesuffix("Pil")
     usual = IMAGE_PROCESSOR_MAPPING_NAMES.get(checkpoint.config["model_type"], {}).get("pil")
-    return _first_known(f"{named}Pil", named, usual, "AutoImageProcessor").from_pretrained(**files.pretrained)
+    kind = _first_known(f"{named}Pil", named, usual, "AutoImageProcessor")
+    # From its own module: transformers 5.17 withholds any class whose file so much as mentions torchvision.
+    return getattr(import_module(kind.__module__), kind.__name__).from_pretrained(**files.pretrained)
 
 
 def load_processor(checkpoint: Checkpoint) -> Any:

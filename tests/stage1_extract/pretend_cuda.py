@@ -186,6 +186,10 @@ def pretend_cuda(gpus=1):
     def vmap(*args, real=torch.vmap, **kwargs):  # it hands its function plain tensors
         return lambda *tensors: _placed(real(*args, **kwargs)(*tensors), tensors[0].device)
 
+    def run(thread, real=threading.Thread.run):  # a mode holds in one thread only
+        with _Arrivals():
+            real(thread)
+
     answers = {
         "is_available": True,
         "device_count": gpus,
@@ -206,6 +210,6 @@ def pretend_cuda(gpus=1):
         patch.setattr(torch.cuda, "synchronize", lambda *args: _wait("synchronize"))
         patch.setattr(torch.Tensor, "pin_memory", pinned)
         patch.setattr(torch, "vmap", vmap)
-        patch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # a mode holds in one thread only
+        patch.setattr(threading.Thread, "run", run)
         with _Arrivals():
             yield

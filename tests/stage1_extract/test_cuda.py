@@ -9,7 +9,8 @@ from tests.stage1_extract.scenes import EVERY_CONDITION, THINGS, ask, assert_sam
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
-FAMILIES = ["smolvlm", "llava", "llava_original", "qwenvl", "qwen2_5_vl"]
+FAMILIES = ["smolvlm", "llava", "llava_original", "qwenvl", "instructblip"]
+FAMILIES += ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "internvl"]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,8 +1,11 @@
 """The CUDA path with no GPU: no tensor may be on the wrong device, and no pass may wait for the device."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 
+from stage1_extract import verify
 from stage1_extract.engine import runner
 from stage1_extract.engine.packed import packed_pass
 from stage1_extract.models import loading
@@ -13,7 +16,7 @@ from tests.stage1_extract.scenes import THINGS, assert_same_rows, cached_rows, w
 PACKED = ["smolvlm", "llava", "llava_original", "qwenvl", "instructblip"]
 PACKED += ["qwen2_vl", "qwen2_5_vl", "qwen3_vl", "internvl"]
 OTHERS = ["noised", "icd", "sid:select=random", "text-only", "augmented", "other-image", "avisc", "vista"]
-OTHERS += ["vaf:first=1:last=2", "pai", "memvr:first=0:last=2"]
+OTHERS += ["vaf:first=1:last=2", "pai", "memvr:first=0:last=2", "layers"]
 
 
 @pytest.fixture
@@ -81,3 +84,13 @@ def test_every_condition_equals_the_cpu_and_never_waits(gpus, run, waited, monke
         run("llava", cache="cuda", device="cuda", condition=["sid", *OTHERS])
     assert waited == [[]]
     assert_same_rows(cached_rows(tmp_path / "cuda"), cached_rows(tmp_path / "cpu"))
+
+
+@pytest.mark.parametrize(("family", "device"), [("instructblip", "cpu"), ("qwen2_vl", "cuda")])
+def test_verify_generates_on_the_device(family, device, run, checkpoint, scenes, tmp_path):
+    options = {"device": device, "dtype": "float32", "condition": "icd", "limit_images": 1}
+    checkpoint(family)
+    with pretend_cuda() if device == "cuda" else nullcontext():
+        run(family, **options)
+        results = verify(checkpoint(family), scenes, cache=tmp_path / "cache", **options)
+    assert {"plain", "icd"} <= {result.decoder for result in results if result.agreed == 1}

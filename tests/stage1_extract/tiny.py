@@ -9,6 +9,7 @@ import sentencepiece
 import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
 from stage1_extract.conditions.paper import ICD_PREFIXES
 from stage1_extract.models.qwen_vl_vision import Tower
@@ -86,7 +87,7 @@ def smolvlm(folder):
     tokenizer = byte_tokenizer(
         ["<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>", *tiles]
     )
-    images = tf.Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
+    images = Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
     chat = template("<s>", "{{ m.role }}:", "<image>", "<end_of_utterance>\n", "Assistant:")
     config = tf.Idefics3Config(
         text_config=LANGUAGE | {"model_type": "llama", "vocab_size": len(tokenizer)},
