@@ -111,11 +111,11 @@ def _records(path: Path, place: str, header: list[str], rows: Rows, known: Set[s
         if header.count(name) > 1:
             raise MirageError(f"{path}, {place}: two columns are named {name}. Keep one.")
     for place, cells in rows:
-        if not any(map(str.strip, cells)):
+        if not "".join(cells).strip():
             continue
         record = Record(path, place, dict(zip(header, cells, strict=False)))
         is_header = all(cell.lower() == name for name, cell in record.cells.items() if name in known)
-        if any(map(str.strip, islice(cells, len(header), None))):
+        if "".join(cells[len(header) :]).strip():
             raise record.error(
                 f"it has {len(cells)} cells and the header has {len(header)}. "
                 "Put quotes around text that holds the separator."
