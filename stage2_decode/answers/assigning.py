@@ -20,13 +20,15 @@ def assign(source: Source, data: Sequence[Data]) -> dict[str, Match]:
     offers = {one.name: _offered(source, one) for one in data}
     found = {one.name: match for one in data if (match := _whole(one, offers[one.name]))}
     used = {answer for match in found.values() for answer in match.used}
+    paired = {answer for match in found.values() for answer in match.pairs.values()}
     claimed: dict[Answer, str] = {}
     for one in data:
-        if one.name in found:
+        offered = [answer for answers in offers[one.name] for answer in answers]
+        if one.name in found or used.issuperset(offered):
             continue
-        offered = [answer for answers in offers[one.name] for answer in answers if answer not in used]
-        if match := next((match for match in matches(one, offered) if len(match.used) == len(offered)), None):
-            for answer in offered:
+        # Splits share rows, so what looked like another data's repeats may be this one's answers.
+        if match := _partial(one, offered, paired) or _partial(one, offered, used):
+            for answer in match.used:
                 if claimed.setdefault(answer, one.name) != one.name and not splits_in(answer.category):
                     raise _fits_both(source.path, claimed[answer], one.name)
             found[one.name] = match
@@ -81,6 +83,11 @@ def _whole(data: Data, files: list[list[Answer]]) -> Match | None:
     single = [file for file in files if len(answers) > len(file) == len(data.questions)]
     alone = [match for file in single if (match := _whole(data, [file]))]
     return alone[0] if len(alone) == 1 else None
+
+
+def _partial(data: Data, offered: list[Answer], taken: set[Answer]) -> Match | None:
+    left = [answer for answer in offered if answer not in taken]
+    return next((match for match in matches(data, left) if len(match.used) == len(left)), None)
 
 
 def _check_each_serves_one(path: Path, data: Sequence[Data], found: dict[str, Match]) -> None:

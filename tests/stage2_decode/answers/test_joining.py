@@ -105,6 +105,11 @@ def test_splits_one_after_another_are_told_apart(join, caplog, fields):
     assert "left out 60 answers" in caplog.text
 
 
+def test_a_split_that_was_cut_short_keeps_the_rows_that_it_shares_with_a_whole_one(join):
+    both = [r | {"text": "Yes"} for r in rows(POPULAR) + rows(RANDOM)[:20]]
+    assert join(both, RANDOM, POPULAR) == [["yes"] * 20 + [None] * 40, ["yes"] * 60]
+
+
 def test_shuffled_splits_are_told_apart_by_category(join):
     both = [r | {"category": data.name[5:]} for data in (RANDOM, POPULAR) for r in rows(data)]
     assert join(shuffled(both), RANDOM, POPULAR) == [SAID[RANDOM.name], SAID[POPULAR.name]]
