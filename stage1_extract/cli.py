@@ -11,6 +11,7 @@ from click.core import ParameterSource
 import stage1_extract as library
 from mirage_shared.decoders.flags import setting_options, settings_among
 from mirage_shared.errors import MirageError
+from mirage_shared.questions.columns import column_option
 from mirage_shared.stopping import Program
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -33,6 +34,7 @@ _RUN = {
         "--model", metavar="SETUP", help="A built-in name, a hub id or a folder: llava7b:pixels=pad."
     ),
     "data": _option("--data", multiple=True, metavar="DATA", help="A built-in name, a file or NAME=FILE."),
+    "columns": column_option,
     "images": _option("--images", multiple=True, metavar="DIR", help="Where the images are."),
     "cache": _option("--cache", default="cache", metavar="DIR", show_default=True),
     "condition": _option(
@@ -78,9 +80,9 @@ def main(context: click.Context, /, **options: Any) -> None:
     may repeat.
     """
     if name := context.invoked_subcommand:
-        for key in options:
-            if context.get_parameter_source(key) is ParameterSource.COMMANDLINE:
-                raise MirageError(f"--{key.replace('_', '-')} stands before `{name}`. Put options after it.")
+        for option in context.command.params:
+            if context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE:
+                raise MirageError(f"{option.opts[0]} stands before `{name}`. Put options after it.")
         return
     _require_run(options)
     done = library.extract(**options)

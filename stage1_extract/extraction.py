@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mirage_shared.cache.store import Cache, SetupStore
 from mirage_shared.errors import MirageError, log
+from mirage_shared.questions.columns import Named
 from mirage_shared.questions.image_files import remember_folders
 from mirage_shared.stopping import sigterm_as_interrupt
 from stage1_extract.conditions.registry import Variant
@@ -44,6 +45,7 @@ def extract(
     skip_missing: bool = False,
     shard: str | None = None,
     plugin: Paths = (),
+    columns: Named = None,
 ) -> Extraction:
     """Run `model` on `data` under each condition, and cache the logits. Takes `extract`'s options."""
     request = Request.among(locals())

@@ -120,3 +120,13 @@ def test_a_missing_file_is_not_called_damaged(pattern, tmp_path):
     (path := next((tmp_path / "cache/v1").glob(pattern))).unlink()
     with pytest.raises(MirageError, match=f"{path.name} is missing from the cache"):
         accuracy()
+
+
+def test_a_question_files_columns_may_be_named(tmp_path):
+    write_cache("cache", QUESTIONS, RIGHT)
+    (tmp_path / "q.csv").write_text(
+        "image,question,label,second\n" + "".join(f"{q.image},{q.text},yes,no\n" for q in QUESTIONS)
+    )
+    assert accuracy(data="q.csv", columns={"label": "second"}) == [0]
+    with pytest.raises(MirageError, match="label=third fits no file"):
+        accuracy(data="q.csv", columns={"label": "third"})
