@@ -94,7 +94,7 @@ def greedy(margin: Array) -> Decoded:
 class Truth:
     """Averages over worlds that no run uses."""
 
-    slope: float  # the residual gained for each unit of noise lost. It is linear to 0.01 points up to +2.
+    slope: float  # the residual gained for each unit of noise lost
     sampling: float
 
     @classmethod

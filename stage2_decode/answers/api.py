@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mirage_shared.questions.columns import Columns, Named
+from mirage_shared.questions.rows import Data
 from mirage_shared.questions.sources import load_data, name_of
 from stage2_decode.answers.joining import Answered, join_answers, own_data
 from stage2_decode.display.records import frame
@@ -42,10 +43,15 @@ def score_results(answers: str | Path, data: Specs, rule: str, columns: Named = 
 
 def joined(path: Path, data: Specs, rule: str, named: Named) -> list[Answered]:
     specs = [str(spec) for spec in ([data] if isinstance(data, str | Path) else data or [])]
-    others = [spec for spec in specs if user_path(spec).resolve() != path.resolve()]
     with Columns(named) as columns:
-        own = own_data(path, columns) if not specs or others != specs else []
-        return join_answers(path, [*own, *load_data(others, columns)], rule, columns, with_margins=False)
+        return join_answers(path, data_for(path, specs, columns), rule, columns, with_margins=False)
+
+
+def data_for(path: Path, specs: Sequence[str], columns: Columns) -> list[Data]:
+    """What `specs` name. With none, or with `path` among them, the answers bring their own questions."""
+    others = [spec for spec in specs if user_path(spec).resolve() != path.resolve()]
+    own = own_data(path, columns) if not specs or len(others) < len(specs) else []
+    return [*own, *load_data(others, columns)]
 
 
 def _results(answered: Answered, file: Path, rule: str) -> Iterator[Result]:

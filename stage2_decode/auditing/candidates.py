@@ -9,8 +9,7 @@ import numpy as np
 from mirage_shared.arrays import Mask
 from mirage_shared.errors import MirageError, log
 from mirage_shared.questions.images import image_key
-from mirage_shared.questions.sources import load_data
-from stage2_decode.answers.joining import own_data
+from stage2_decode.answers.api import data_for
 from stage2_decode.auditing.contest import Asked, Contest, Given, image_name
 from stage2_decode.auditing.pools import pools
 from stage2_decode.auditing.prompts import compare_prompts
@@ -18,7 +17,7 @@ from stage2_decode.auditing.sides import Piece, Side, from_cache, from_file, is_
 from stage2_decode.auditing.split import Decoded
 from stage2_decode.loading.data import Row
 from stage2_decode.loading.setups import cache_option
-from stage2_decode.plan.request import Request
+from stage2_decode.plan.request import Request, user_path
 from stage2_decode.scoring.results import Method
 
 _ASTRAY = 0.01  # of the baseline's answers. More that go against its scores are no matter of rounding.
@@ -39,8 +38,7 @@ def given_contests(baseline: str, candidates: Sequence[str], request: Request, r
     cached = {name: from_cache(name, request) for name in (baseline, *candidates) if is_setup(name)}
     base = cached.get(baseline)
     if base is None and any(name not in cached for name in candidates):
-        data = load_data(request.data, columns) if request.data else own_data(baseline, columns)
-        base = from_file(baseline, data, rule, columns)
+        base = from_file(baseline, data_for(user_path(baseline), request.data, columns), rule, columns)
     contests: list[Contest] = []
     for name in dict.fromkeys(candidates):
         before = base

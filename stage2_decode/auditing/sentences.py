@@ -34,7 +34,7 @@ def sentence(split: Split, verdict: Verdict, more_yes: float, mend: str = "") ->
             f"{opening} and gets more right than {_CONTROL}, but guessing from the object's name, without "
             f"the image, could do that: {_unchecked(split) or _not_better(verdict)}."
         )
-    return f"{opening}, and {_unchecked(split) or _not_better(verdict)}; {_bounds(split, verdict)}."
+    return f"{opening}, and {_unchecked(split) or _not_better(verdict)}: {_bounds(split, verdict)}."
 
 
 def _without_margins(split: Split, verdict: Verdict, mend: str) -> str:
@@ -105,7 +105,7 @@ def _p(test: Test, verdict: Verdict) -> str:
 
 
 def _bounds(split: Split, verdict: Verdict) -> str:
-    power, high = _power(verdict, "real gain"), verdict.residual.estimate.high
+    power, high = _power(verdict, "real gain (a residual)"), verdict.residual.estimate.high
     if split.differing < ENOUGH_IMAGES or not split.both_labels:
         return power
     return f"{power}, and rules out {f'one above {percent(high)}' if high >= 0.0005 else 'any'}"

@@ -20,6 +20,8 @@ from stage2_decode.loading.setups import read_setups
 from stage2_decode.pipeline import resolve
 from stage2_decode.plan.request import Request, user_path
 
+_ENDINGS = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".xlsx", ".parquet")
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -59,7 +61,9 @@ class Side:
 def is_setup(name: str) -> bool:
     """A path that exists holds answers, unless it is a checkpoint's folder."""
     path = user_path(name)
-    return not path.exists() or (path / "config.json").is_file()
+    if not path.exists():
+        return path.suffix.lower() not in _ENDINGS  # a missing file is to be reported as one
+    return any((path / file).is_file() for file in ("config.json", "adapter_config.json"))
 
 
 def from_file(name: str, data: Sequence[Data], rule: str, columns: Columns) -> Side:

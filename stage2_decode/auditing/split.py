@@ -79,6 +79,7 @@ class Split:
     paired: int = 0  # images behind the scarcer label, among texts that have both
     baseline_ranking: float = math.nan  # the ranking test's mean AUROC
     within_residual: Estimate = UNKNOWN  # over a control matched within each text; only with no margins
+    mixed: float = math.nan  # the share of a true residual that shows in that one
     # These need the candidate's too.
     ranked: bool = False
     ranking_change: Estimate = UNKNOWN
@@ -168,7 +169,8 @@ class Scope:
             baseline_ranking=float(self._clean[2][0]),
         )
         if after.margin is None:
-            return replace(split, within_residual=self._within_residual(before, after, rest))
+            mixed = self._distinct.mixed_rows() / len(self._first)
+            return replace(split, within_residual=self._within_residual(before, after, rest), mixed=mixed)
         return self._with_ranking(split, after.margin)
 
     def _control(self, before: Decoded, after: Decoded, rest: Array) -> tuple[Array, int]:
@@ -191,7 +193,15 @@ class Scope:
         rank = 2 * ranks(self._once(self._margin)) + (self._once(before.yes) > 0.5)
         excess, differing = texts.excess(rank[kept], self._once(after.yes)[kept])
         (n,) = self.resamples.totals(self._by_name[self._first], np.ones(len(kept)))
-        return Estimate.of(np.round(excess, 9) / n, differing) if texts.groups else UNKNOWN
+        if not texts.groups:
+            return UNKNOWN
+        # The candidate sets each text's number of yeses where its own scores have a gap, and that flatters
+        # it on a text with few rows. Resampling adds as much again where texts are long, and 0.4 times as
+        # much where they are short, so twice what it adds is taken off. The simulation checks this.
+        share = np.round(excess, 9) / n
+        added = share[1:].mean() - share[0]
+        share[1:] -= added
+        return Estimate.of(share - 2 * max(added, 0), differing)
 
     def _with_ranking(self, split: Split, margin: Array) -> Split:
         rank, (clean_rank, clean_within, clean_ranking) = ranks(margin), self._clean

@@ -3,7 +3,6 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import takewhile
 
 from stage2_decode.auditing import columns
 from stage2_decode.auditing.columns import Line
@@ -15,6 +14,7 @@ from stage2_decode.display.scores import IDLE, size_text
 from stage2_decode.display.tables import Column, Table, paragraph
 
 _LARGE, _BEST = 25, 10  # a terminal shows the best of a sweep that has more settings than this
+_NAMED = 4  # a heading counts the data of a larger pool
 _WIDEST = 110  # a wider row is hard to follow, even where it fits
 
 # What each column means, in the order of the table. A reader is told of those that are shown.
@@ -66,17 +66,17 @@ def _best(audits: Sequence[Audit]) -> list[Audit]:
 
 def _blocks(audits: Sequence[Audit]) -> Iterator[list[Line]]:
     """The candidates that share their rows and their baseline, under that baseline."""
-    named = dict(zip(map(id, audits), names(audits), strict=True))
+    named, short = dict(zip(map(id, audits), names(audits), strict=True)), _short(audits)
     for block in _grouped(audits, lambda audit: (_heading(Line("", audit)), audit.before)):
         origin = block[0].contest.origin
-        name = origin.baseline.removeprefix(_folder(audits)) if isinstance(origin, Given) else "plain"
+        name = short[origin.baseline] if isinstance(origin, Given) else "plain"
         baseline = Line(name, block[0], is_baseline=True)
         yield [baseline, *(Line(named[id(a)], a) for a in block if not a.contest.is_baseline)]
 
 
 def names(audits: Sequence[Audit]) -> list[str]:
     """Each candidate, with what tells it apart from the others of its decoder."""
-    settings, folder = list(map(_settings, audits)), _folder(audits)
+    settings, short = list(map(_settings, audits)), _short(audits)
     shared: dict[str | None, set[str]] = {}
     for audit, own in zip(audits, settings, strict=True):
         shared[audit.method.decoder] = shared.get(audit.method.decoder, set(own)) & set(own)
@@ -84,19 +84,22 @@ def names(audits: Sequence[Audit]) -> list[str]:
     def name(audit: Audit, own: list[str]) -> str:
         method, origin = audit.method, audit.contest.origin
         if isinstance(origin, Given):
-            return origin.candidate.removeprefix(folder)
+            return short[origin.candidate]
         always = method.decoder == "plain" or "select" in method.settings
         return " ".join([str(method.decoder), *(s for s in own if always or s not in shared[method.decoder])])
 
     return list(map(name, audits, settings))
 
 
-def _folder(audits: Sequence[Audit]) -> str:
-    """The one that holds every side, which their names then leave out."""
+def _short(audits: Sequence[Audit]) -> dict[str, str]:
+    """Each side's path, with no more of its folders than tell it from the others."""
     origins = [audit.contest.origin for audit in audits]
-    paths = [path.rstrip("/").split("/") for of in origins if isinstance(of, Given) for path in of[:2]]
-    shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*(path[:-1] for path in paths), strict=False))
-    return "".join(f"{parts[0]}/" for parts in shared)
+    paths = {path: path.rstrip("/").split("/") for of in origins if isinstance(of, Given) for path in of[:2]}
+    for kept in range(1, max(map(len, paths.values()), default=0)):
+        short = {path: "/".join(parts[-kept:]) for path, parts in paths.items()}
+        if len(set(short.values())) == len(paths):
+            return short
+    return {path: path for path in paths}
 
 
 def _settings(audit: Audit) -> list[str]:
@@ -112,7 +115,9 @@ def _heading(line: Line) -> str:
     audit, origin = line.audit, line.audit.contest.origin
     data = audit.extent.data
     if audit.subset is None:
-        data = f"{', '.join(members(audit.contest.asked.names))}, pooled"
+        pooled = members(audit.contest.asked.names)
+        many = len(pooled) > _NAMED and data == "pooled"  # there is no other pool to tell it from
+        data = f"{f'{len(audit.contest.asked.names)} data' if many else ', '.join(pooled)}, pooled"
     if isinstance(origin, Given):
         return f"Against {origin.baseline} on {data}: {size_text(audit.extent)}"
     return f"{audit.method.model} on {data}, {audit.method.strategy}: {size_text(audit.extent)}"

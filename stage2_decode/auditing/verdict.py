@@ -81,7 +81,7 @@ def _name(split: Split, residual: Test, sight: Test, conservative: bool) -> str:
         return "real"
     if residual.higher:
         return "priors"
-    if residual.lower or (below and sight.lower and not conservative):
+    if residual.lower or (below and split.ranked and sight.lower and not conservative):
         return "worse"
     return "unproven"
 
@@ -96,7 +96,7 @@ def _detectable(split: Split, tries: int, conservative: bool) -> float | None:
     if split.terms is None:
         needed = errors * split.gain.error
     elif not split.ranked:
-        needed = errors * split.within_residual.error
+        needed = errors * split.within_residual.error / split.mixed
     elif conservative or not ranking > NOTHING:
         needed = errors * residual
     elif (better := split.baseline_ranking + errors * ranking) < 1:

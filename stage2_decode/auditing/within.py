@@ -61,6 +61,11 @@ class Texts:
         rows = self._sizes.sum(axis=0) + 1
         return ratio((wins / rows).sum(axis=0), (self._sizes.prod(axis=0) / rows).sum(axis=0))
 
+    def mixed_rows(self) -> float:
+        """The rows, each counted by how evenly its text's labels are mixed: 4 p (1 - p)."""
+        no, yes = self._sizes[..., 0]
+        return float(np.sum(4 * yes * no / (yes + no)))
+
     def excess(self, rank: Array, yes: Array) -> tuple[Array, int]:
         """The right answers that `yes` has more than a control which says yes as often to each text.
 
@@ -68,6 +73,9 @@ class Texts:
         """
         excess, differs = np.zeros(self.resamples.weights.shape[1]), np.zeros(len(rank), bool)
         for rows in self.groups:
+            own, said = rank[rows], yes[rows]
+            if own[said > 0].min(initial=own.max() + 1) > own[said < 1].max(initial=-1):
+                continue  # a threshold gives these answers, in every resample
             gained, differs[rows] = over_control(
                 rank[rows], yes[rows], self.present[rows], self.image[rows], self.resamples
             )
