@@ -11,6 +11,7 @@ from click.core import ParameterSource
 import stage1_extract as library
 from mirage_shared.decoders.flags import setting_options, settings_among
 from mirage_shared.errors import MirageError
+from mirage_shared.presets import PRESETS
 from mirage_shared.questions.columns import column_option
 from mirage_shared.stopping import Program
 
@@ -43,7 +44,7 @@ _RUN = {
         metavar="VARIANT",
         help="Such as noised:step=500. Default: noised, icd, sid and pba. clean is always included.",
     ),
-    "preset": _option("--preset", metavar="NAME", help="A released code's settings: mirage, vcd or sid."),
+    "preset": _option("--preset", metavar="NAME", help=f"A released code's settings: {', '.join(PRESETS)}."),
     "instruction": _option(
         "--instruction", metavar="TEXT", help="Follows each question, in place of the model's."
     ),

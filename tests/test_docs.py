@@ -67,7 +67,7 @@ def test_the_commands_and_examples_run(tmp_path, monkeypatch, each_view_encoded_
     Path("louder.py").write_text(method := blocks("docs/extending.md", "python")[0])
     assert len(method.splitlines()) <= 15
     try:
-        for page in ("README.md", "docs/commands.md", "docs/extending.md"):
+        for page in ("README.md", "docs/commands.md", "docs/tutorial.md", "docs/extending.md"):
             for line in "".join(blocks(page, "sh")).splitlines():
                 type_in(line)
         for page in PAGES:
