@@ -46,6 +46,16 @@ def places(names: Iterable[str], known: Mapping[str, str]) -> dict[str, Place]:
     return {name: place if taken[place] == 1 else Place(name, place.split) for name, place in found.items()}
 
 
+def proper_name(names: Sequence[str], known: Mapping[str, str]) -> str:
+    """What papers call some data together. A source stands for its three splits, and POPE for all nine."""
+    found = list(places(names, known).values())
+    splits = Counter(place.source for place in found if place.split.lower() in SPLITS)
+    said = [place.source if splits[place.source] == len(SPLITS) else str(place) for place in found]
+    if set(said) >= _POPE:
+        said = ["POPE" if name in _POPE else name for name in said]
+    return ", ".join(dict.fromkeys(said))
+
+
 def paper_table(results: Sequence[Result], known: Mapping[str, str]) -> Table[PaperRow]:
     """Methods with a decoder are compared within their model and strategy, and the others with each other."""
     where = places(dict.fromkeys(result.extent.data for result in results), known)

@@ -60,7 +60,7 @@ def flat_table(records: Records, percent: Collection[str] = RATES, spaced: bool 
         title = name.replace("_", " ") if spaced else name
         return Column(title, lambda record: _cell(name, record.get(name), percent), numeric)
 
-    return Table(list(map(column, columns_of(records))), records)
+    return Table(list(map(column, columns_of(records))), records, fits=False)
 
 
 def csv_text(text: str) -> str:

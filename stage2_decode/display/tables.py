@@ -1,9 +1,12 @@
 """A table, and its text for a terminal, for Markdown and for LaTeX. Users' text stays text in each."""
 
+import math
 import re
 import shutil
+import string
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +20,14 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"[": "{[}", "*": "{*}"}  # at the start of a row, these would be read as part of the \\ before them
+)
+
+# Widths, in points of 10-point type. The line is an `article`'s, less a paragraph's indent.
+_LINE, _SMALL, _GAP, _NARROWEST = 330, 0.85, 7.1, 110
+_SMALL_LINE = _LINE / _SMALL
+_POINTS = dict.fromkeys(string.ascii_lowercase, 5.6) | {"m": 8.4, "w": 7.3, "M": 9.2, "W": 10.3, "%": 8.4}
+_POINTS |= (
+    dict.fromkeys("0123456789aceogzv/", 5.1) | dict.fromkeys("frst() ", 4) | dict.fromkeys("ijl.,:;[]", 3)
 )
 
 
@@ -38,6 +49,7 @@ class Table(Generic[Row]):
     rows: Sequence[Row]
     notes: Sequence[str] = ()
     heading: Callable[[Row], str] = lambda row: ""  # neighbouring rows with one heading stand under it
+    fits: bool = True  # false leaves its LaTeX in one piece, for rows that the first column does not name
 
     @cached_property
     def shown(self) -> list[Column[Row]]:
@@ -95,25 +107,77 @@ class Table(Generic[Row]):
         return "\n\n".join(["\n".join(f"| {' | '.join(row)} |" for row in rows), *map(escaped, self.notes)])
 
     def _latex(self) -> str:
-        def cell(text: str, column: Column[Row]) -> str:
-            safe = re.sub(r"[-+]", r"$\g<0>$", latex_text(text)) if column.numeric else latex_text(text)
+        """One too wide for an `article` is set smaller, with long texts wrapped, and if need be in pieces."""
+        under = Counter(column.over for column in self.shown)
+        needs = [
+            max(_points(c.over) / under[c.over], *map(_points, [c.title, *map(c.cell, self.rows)]))
+            for c in self.shown
+        ]
+        widest = max([sum(needs) + 12 * len(needs), *(_points(self.heading(row)) + 12 for row in self.rows)])
+        lines = self._tabular(dict(enumerate(needs)), math.inf)
+        if self.fits and widest > _LINE:
+            pieces = [self._tabular(piece, _SMALL_LINE - _GAP) for piece in self._pieces(needs)]
+            lines = [r"{\footnotesize\setlength{\tabcolsep}{3pt}%", *pieces[0]]
+            lines += [line for piece in pieces[1:] for line in (r"\par\medskip", *piece)]
+            lines[-1] += "}"
+        return "\n".join([*lines, *(f"% {printable(note)}" for note in self.notes)])
+
+    def _pieces(self, needs: Sequence[float]) -> list[dict[int, float]]:
+        """The width of each column of each piece. Columns under one title stay together."""
+        least = [min(need, _NARROWEST) for need in needs]
+        pieces = [{0: least[0]}]
+
+        def spare(piece: dict[int, float]) -> float:
+            return _SMALL_LINE - sum(piece.values()) - _GAP * len(piece)
+
+        for _, places in groupby(range(1, len(needs)), lambda place: self.shown[place].over or place):
+            together = {place: least[place] for place in places}
+            if spare(pieces[-1] | together) < 0 and len(pieces[-1]) > 1:
+                pieces.append({0: least[0]})
+            pieces[-1] |= together
+        for piece in pieces:
+            for place in sorted(piece, key=needs.__getitem__, reverse=True):
+                piece[place] = min(needs[place], piece[place] + max(spare(piece), 0))
+        return pieces
+
+    def _tabular(self, widths: dict[int, float], line: float) -> list[str]:
+        def cell(text: str, place: int) -> str:
+            safe = _wrapped(text, widths[place])
+            safe = re.sub(r"[-+]", r"$\g<0>$", safe) if self.shown[place].numeric else safe
             return rf"\textbf{{{safe}}}" if isinstance(text, Bold) else safe
 
-        shown = self.shown
-        spans = [(over, len(list(of))) for over, of in groupby(column.over for column in shown)]
-        lines = [r"\begin{tabular}{" + "".join("r" if c.numeric else "l" for c in shown) + "}", r"\toprule"]
+        def across(count: int, align: str, text: str) -> str:
+            return rf"\multicolumn{{{count}}}{{{align}}}{{{text}}}"
+
+        align = "".join("r" if self.shown[place].numeric else "l" for place in widths)
+        rows = [rf"\begin{{tabular}}{{{align}}}", r"\toprule"]
+        spans = [
+            (over, [widths[p] for p in of]) for over, of in groupby(widths, lambda p: self.shown[p].over)
+        ]
         if any(over for over, _ in spans):
-            lines.append(
-                " & ".join(rf"\multicolumn{{{n}}}{{c}}{{{latex_text(o)}}}" for o, n in spans) + r" \\"
+            rows.append(
+                " & ".join(across(len(of), "c", _wrapped(o, sum(of) + 1)) for o, of in spans) + r" \\"
             )
-        lines.append(" & ".join(latex_text(column.title) for column in shown) + r" \\")
-        for heading, rows in self.groups():
-            title = rf"\multicolumn{{{len(shown)}}}{{l}}{{\emph{{{latex_text(heading)}}}}} \\"
-            lines += [r"\midrule", *[title] * bool(heading)]
-            lines += [" & ".join(map(cell, row, shown)) + r" \\" for row in rows]
-        return "\n".join(
-            [*lines, r"\bottomrule", r"\end{tabular}", *(f"% {printable(n)}" for n in self.notes)]
-        )
+        rows.append(" & ".join(_wrapped(self.shown[p].title, widths[p]) for p in widths) + r" \\")
+        for heading, cells in self.groups():
+            title = across(len(widths), "l", rf"\emph{{{_wrapped(heading, line)}}}") + r" \\"
+            rows += [r"\midrule", *[title] * bool(heading)]
+            rows += [" & ".join(cell(row[place], place) for place in widths) + r" \\" for row in cells]
+        return [*rows, r"\bottomrule", r"\end{tabular}"]
+
+
+def _points(text: str) -> float:
+    """A little over the width of `text` in Computer Modern at 10 points."""
+    size = sum(_POINTS.get(letter, 7.8 if letter.isascii() else 10) for letter in printable(text))
+    return size * (1.15 if isinstance(text, Bold) else 1)
+
+
+def _wrapped(text: str, points: float) -> str:
+    if _points(text) <= points:
+        return latex_text(text)
+    parts = re.findall(r".{1,9}?(?:[ /_:=]|$)|.{1,10}", printable(text))  # a long name may break too
+    broken = "".join(latex_text(part) + r"\hspace{0pt}" * (part[-1] != " ") for part in parts)
+    return rf"\parbox[t]{{{points * _SMALL:.0f}pt}}{{\raggedright {broken}\strut}}"
 
 
 def width() -> int:

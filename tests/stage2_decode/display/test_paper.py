@@ -3,9 +3,10 @@ import shlex
 import pytest
 from click.testing import CliRunner
 
+from mirage_shared.questions.built_in import GROUPS
 from mirage_shared.questions.sources import load_data
 from stage2_decode.cli import main
-from stage2_decode.display.paper import paper_table, places
+from stage2_decode.display.paper import paper_table, places, proper_name
 from stage2_decode.scoring.results import Extent, Method, Result, Scores
 from tests.caches import logits_for, questions_for, write_cache
 
@@ -79,3 +80,8 @@ def test_a_split_is_known_by_its_rows(tmp_path, reference):
     text = run(f"--cache {tmp_path} --paper --decoder plain --format markdown").stdout
     assert text.startswith("| Method | Random Acc. | Random F1 | Popular Acc.")
     assert "greedy, GQA" in text
+
+
+def test_whole_sources_are_named_once():
+    assert proper_name(GROUPS["pope"], {}) == "POPE"
+    assert proper_name([*GROUPS["coco"], "q", "mine"], {"q": "gqa-popular"}) == "MSCOCO, GQA popular, mine"
