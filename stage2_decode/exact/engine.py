@@ -80,6 +80,10 @@ class Engine:
                 margin[block.questions] = np.where(yes == no, 0, yes - no)
         return on_grid(margin)  # rounding must not break a tie between two questions
 
+    def needs_every_token(self, job: Job, beta: float) -> bool:
+        across = call(self.decoder, job.settings, self._probe.views) is None
+        return across or not (beta or self._has_slope(job))
+
     @cached_property
     def _probe(self) -> OpenBlock:
         """One question, on which to see what kind of function the decoder is."""

@@ -19,7 +19,7 @@ from stage2_decode.loading.questions import Questions
 from stage2_decode.loading.rebuild import Head
 from stage2_decode.loading.setups import CachedSetup
 from stage2_decode.loading.stored import Stored
-from stage2_decode.plan.runs import Run, condition_label
+from stage2_decode.plan.runs import Job, Run, condition_label
 from stage2_decode.scoring.results import Extent, Method, identity
 
 _LOADED = 3  # variants held in memory
@@ -45,6 +45,7 @@ class Comparison:
         self._head = Head(self.setup.head_path)
         self._loaded: OrderedDict[Entry, Stored] = OrderedDict()
         self._answers: dict[Run, Answers] = {}
+        self._margins: dict[object, Floats] = {}
 
     def method(self, run: Run) -> Method:
         settings = run.settings | {"select": self.selected_by} if self.selected_by else run.settings
@@ -87,17 +88,26 @@ class Comparison:
                     chances[:, places[job, beta], cells.questions[held]] += p_yes[held], p_no[held]
         return Answers(*chances[:, computed_at][..., self._pair])
 
-    def answers(self, run: Run) -> Answers:
-        """[row]."""
+    def answers(self, run: Run, *others: Run) -> Answers:
+        """[row]. `others` are decoded in the same pass, and kept for later."""
         if run not in self._answers:
             if len(self._answers) * len(self.questions) > _CELLS // 16:
                 self._answers.clear()
-            self._answers[run] = Answers(*(chances[0] for chances in self.answers_of([run])))
+            runs = list(dict.fromkeys([run, *others]))
+            self._answers.update(zip(runs, map(Answers, *self.answers_of(runs)), strict=True))
         return self._answers[run]
 
     def margin(self, run: Run) -> Floats:
         """The best yes score less the best no score, with no constraint, [row]. It may be infinite."""
-        return self._engine(run).margin(dict(run.own))[self._pair]
+        if (key := (run.decoder, run.variants, run.own)) not in self._margins:
+            if len(self._margins) * len(self.questions) > _CELLS // 64:
+                self._margins.clear()
+            self._margins[key] = self._engine(run).margin(dict(run.own))[self._pair]
+        return self._margins[key]
+
+    def needs_every_token(self, run: Run) -> bool:
+        """Whether each of its settings costs a pass over the whole vocabulary."""
+        return self._engine(run).needs_every_token(Job(dict(run.own), run.sampler), run.beta or 0.0)
 
     def tokens_left(self, run: Run) -> Indices:
         """How many tokens the constraint leaves, counted up to the 64 that are stored, [row]."""
