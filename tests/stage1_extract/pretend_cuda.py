@@ -141,9 +141,11 @@ def _run(function, args, kwargs):
             device = args[0].device
         elif len(devices) > 1:
             raise RuntimeError(f"{name} mixes the devices {sorted(map(str, devices))}.")
-        elif name in READING or (name == "where" and len(args) + len(kwargs) == 1):
-            _wait(name)
-        elif name == "repeat_interleave" and len(tensors) > 1 and "output_size" not in kwargs:
+        elif (
+            name in READING
+            or (name == "where" and len(args) + len(kwargs) == 1)
+            or (name == "repeat_interleave" and len(tensors) > 1 and "output_size" not in kwargs)
+        ):
             _wait(name)
         if kwargs.get("device") is not None and (device := _parsed(kwargs["device"])).type == "cuda":
             kwargs = kwargs | {"device": CPU}
