@@ -1,5 +1,6 @@
 """One new token of every stream, through the library's own layers."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,11 +14,15 @@ from transformers import AttentionInterface
 
 from stage1_extract.captioning.cohort import Cohort
 from stage1_extract.captioning.products import Products
+from stage1_extract.conditions.inside import pai, vaf
 from stage1_extract.engine.editing import attention_scores, early_logits, raise_faults
 from stage1_extract.engine.flow import beside
 from stage1_extract.engine.packed import packing
 from stage1_extract.models.base import Model
 from stage1_extract.models.kernels import attention_set_to, rerouted
+
+# These keep nothing between calls and treat every row alike, so many streams can be the rows of one call.
+_JOINT = (pai, vaf)
 
 
 @contextmanager
@@ -39,6 +44,7 @@ class Step:
             if stream.editor:
                 self.edited.setdefault(stream.editor.changes, []).append(row)
         self._early: dict[str, Tensor] = {}
+        self._calls: dict[tuple[Cohort, torch.device], list[tuple[int, slice | Tensor]]] = {}
 
     def run(self) -> Tensor:
         """The states [stream, width] that the output head takes. Call it inside `stepping`."""
@@ -104,12 +110,28 @@ class Step:
         self, cohort: Cohort, query: Tensor, keys: Tensor, values: Tensor, scaling: float
     ) -> Tensor:
         scores = attention_scores(query[:, :, None], keys, scaling)  # [row, head, 1, token]
-        for row in range(len(scores)):
-            self._edit(self.cohorts[cohort].start + row, scores[row, ..., cohort.padding(row) :])
+        if (place := (cohort, scores.device)) not in self._calls:
+            self._calls[place] = list(_calls(cohort, scores))
+        for first, rows in self._calls[place]:
+            some = rows, slice(None), 0, slice(cohort.padding(first), None)
+            self._edit(self.cohorts[cohort].start + first, (edited := scores[some]).transpose(0, 1))
+            if isinstance(rows, Tensor):  # then it is a copy
+                scores[some] = edited
         if (mask := cohort.mask(query)) is not None:
             scores += mask
         weights = scores.softmax(-1).to(values.dtype)
         return (weights.view(*values.shape[:2], -1, cohort.length) @ values).flatten(1, 2)
+
+
+def _calls(cohort: Cohort, like: Tensor) -> Iterator[tuple[int, slice | Tensor]]:
+    """For each call of an edit of scores: the row whose editor makes it, and all the rows that it edits."""
+    alike = defaultdict(list)
+    for row, job in enumerate(stream.job for stream in cohort.streams):
+        layout = job.variant, len(job.tokens.ids), job.tokens.image.tobytes()
+        alike[layout if job.variant.condition.function in _JOINT else row].append(row)
+    for rows in alike.values():
+        adjacent = rows[-1] - rows[0] < len(rows)
+        yield rows[0], slice(rows[0], rows[-1] + 1) if adjacent else beside(np.array(rows), like)
 
 
 def _step_attention(

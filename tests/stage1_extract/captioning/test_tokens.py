@@ -23,6 +23,7 @@ from stage2_decode import decoder
 from tests.stage1_extract.engine.test_packed import PACKED
 
 TOKENS = 10
+FAMILIES = list(dict.fromkeys(name.partition(":")[0] for name in PACKED))
 
 
 def contrast(step, clean, other):
@@ -61,7 +62,7 @@ def whole_passes(model, job):
     return lambda tokens: plain_pass(model, replace(job, tokens=job.tokens.extended(tokens))).logits
 
 
-@pytest.mark.parametrize("family", [*dict.fromkeys(name.partition(":")[0] for name in PACKED), "gemma3"])
+@pytest.mark.parametrize("family", [*FAMILIES, "gemma3"])
 def test_greedy_captions_are_those_of_generate_and_a_contrast_is_a_slow_loops(family, write, slowly):
     found = write(family, decoder="plain,vdd")
     for model, image, job in slowly(family):
