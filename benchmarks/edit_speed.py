@@ -39,9 +39,9 @@ def seconds(setup, model, subjects, store, typed):
     variants = parse_variants([typed])
     work = [(subject, [(question, variants) for question in subject.questions]) for subject in subjects]
     start, busy = clock(model.device), time.process_time()
-    with closing(Writer(store, {}, {}, lambda count: None)) as writer:
+    with closing(Writer(store, model, {}, {}, lambda count: None)) as writer:
         for done in Runner(model, True, set(), {}).run(prepare(setup, model, work)):
-            writer.add(done.jobs, done.hidden, done.logits)
+            writer.add(done)
     return clock(model.device) - start, time.process_time() - busy
 
 
