@@ -99,8 +99,8 @@ def ours(setup, model, subjects, store, remember, lanes=None):
     work = [(subject, [(question, VARIANTS) for question in subject.questions]) for subject in subjects]
     found, kept = {}, {}
 
-    def recording(model, jobs):
-        result = packed_pass(model, jobs)
+    def recording(model, jobs, together):
+        result = packed_pass(model, jobs, together)
         kept.update({key(jobs[index]): tokens for index, tokens in result.kept.items()})
         return result
 

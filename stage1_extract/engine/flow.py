@@ -57,12 +57,12 @@ class Flow:
         self.feature_rows = self.feature_rows[sources.to(self.feature_rows.device)]
         self._lay_out(tree)
 
-    def fork(self, starts: dict[int, int]) -> None:
-        """Give each of these jobs its own copy of its nodes, from a position on."""
+    def fork(self, starts: dict[int, tuple[int, int]]) -> None:
+        """Move each of these jobs, from a position on, to a copy of its nodes on a numbered branch."""
         sequences = list(self.tree.paths)
-        for index, start in starts.items():
+        for index, (start, branch) in starts.items():
             sequences[index] = sequences[index].copy()
-            sequences[index][start] = -1 - index
+            sequences[index][start] += (1 + branch) * self.tree.size  # nodes that differ stay apart
         tree = Tree(sequences)
         self.regroup(tree, beside(tree.by_node(self.tree.paths), self.hidden))
 

@@ -1,6 +1,6 @@
 """One packed pass through the language model. It never waits for the device."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -14,8 +14,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from stage1_extract.conditions.at import Trace
 from stage1_extract.conditions.paper import Pruning
+from stage1_extract.conditions.registry import Variant
 from stage1_extract.engine.attention import KeysTaken, Plan
-from stage1_extract.engine.branches import BRANCHES
+from stage1_extract.engine.branches import BRANCHES, Branches
 from stage1_extract.engine.editing import Editor, Tracer
 from stage1_extract.engine.flow import Flow, Forked, Part, beside
 from stage1_extract.engine.jobs import Edit, Job
@@ -51,6 +52,11 @@ class Packed:
     editors: dict[int, Editor]  # give them to `raise_faults` before any result is used
     traces: dict[int, dict[str, Trace]]  # what edits read of other passes
     memory: _Memory
+    branches: Sequence[Branches]
+
+    def disagreeing(self) -> set[Variant]:
+        """Variants whose jobs could not be `together`. If there are any, this pass is void."""
+        return set().union(*(each.disagreeing() for each in self.branches))
 
     def keys_values(self, index: int) -> Iterator[tuple[Tensor, Tensor]]:
         """For each layer, one job's keys and values as [head, token, size]. The pass must have kept them."""
@@ -72,8 +78,13 @@ def packing(model: Model) -> Iterator[None]:
         yield
 
 
-def packed_pass(model: Model, jobs: Sequence[Job], keep: bool = False) -> Packed:
-    """`keep` is for generation, which goes on from every token's keys and values, SID's hidden ones too."""
+def packed_pass(
+    model: Model, jobs: Sequence[Job], together: Collection[Variant] = (), keep: bool = False
+) -> Packed:
+    """The jobs of a variant that is `together` share edited rows too.
+
+    `keep` is for generation, which goes on from every token's keys and values, SID's hidden ones too.
+    """
     edits = {index: as_edit(job) if keep else job.edit for index, job in enumerate(jobs)}
     functions = {index: edit for index, edit in edits.items() if isinstance(edit, Edit)}
     prunings = Prunings({index: edit for index, edit in edits.items() if isinstance(edit, Pruning)})
@@ -84,10 +95,10 @@ def packed_pass(model: Model, jobs: Sequence[Job], keep: bool = False) -> Packed
             index: Editor(model, jobs[index], edit, traces.get(index, {}), index in strict)
             for index, edit in functions.items()
         }
-        memory = _Memory()
-        states = _forward(Flow(model, jobs), editors, [prunings, memory] if keep else [prunings])
+        memory, branches = _Memory(), _branches(editors, together)
+        states = _forward(Flow(model, jobs), [prunings, *branches, *[memory] * keep])
         hidden = model.decoder.norm(states[:, -1])
-    return Packed(hidden, states[:, :-1], prunings.kept, editors, traces, memory)
+    return Packed(hidden, states[:, :-1], prunings.kept, editors, traces, memory, branches)
 
 
 def _traces(model: Model, wanted: Mapping[int, Mapping[str, Job]]) -> dict[int, dict[str, Trace]]:
@@ -97,7 +108,7 @@ def _traces(model: Model, wanted: Mapping[int, Mapping[str, Job]]) -> dict[int, 
         return {}
     jobs = list(distinct.values())
     tracers = {index: Tracer(model, job) for index, job in enumerate(jobs)}
-    states = _forward(Flow(model, jobs), tracers, [])
+    states = _forward(Flow(model, jobs), _branches(tracers, ()))
     traces = {key: tracers[index].trace(states[index, 1:]) for index, key in enumerate(distinct)}
     return {
         index: {name: traces[job.view, job.prompt] for name, job in reads.items()}
@@ -105,10 +116,15 @@ def _traces(model: Model, wanted: Mapping[int, Mapping[str, Job]]) -> dict[int, 
     }
 
 
-def _forward(flow: Flow, editors: Mapping[int, Editor], parts: list[Part]) -> Tensor:
+def _branches(editors: Mapping[int, Editor], together: Collection[Variant]) -> list[Branches]:
+    kinds = dict.fromkeys(editor.changes for editor in editors.values())
+    return [
+        BRANCHES[kind]({i: e for i, e in editors.items() if e.changes == kind}, together) for kind in kinds
+    ]
+
+
+def _forward(flow: Flow, parts: Sequence[Part]) -> Tensor:
     """[job, layer + 1, width]: each answer position's state entering each layer, and leaving the last."""
-    for changes in dict.fromkeys(editor.changes for editor in editors.values()):
-        parts.append(BRANCHES[changes]({i: each for i, each in editors.items() if each.changes == changes}))
     layers, states = flow.model.decoder.layers, []
     running = _RUNNING.set((flow, parts))
     try:

@@ -15,7 +15,7 @@ from stage1_extract.engine.check import check_pass, checked_plain_pass
 from stage1_extract.engine.editing import raise_faults
 from stage1_extract.engine.jobs import Job
 from stage1_extract.engine.lanes import in_lanes, lanes_for
-from stage1_extract.engine.packed import packed_pass
+from stage1_extract.engine.packed import Packed, packed_pass
 from stage1_extract.engine.plain import Plain
 from stage1_extract.models.base import Model
 from stage1_extract.models.devices import out_of_memory
@@ -66,6 +66,7 @@ class Runner:
         self.unchecked = unchecked  # variants that have yet to pass the start-up check
         self.blind = blind  # the hidden state of each prompt that has no image, so that it is computed once
         self.claimed = set(blind)
+        self.apart: set[Variant] = set()  # edits that were found to treat a row by what follows it
         self.last_clean: dict[Hashable, Plain] = {}  # `layers` is the same pass again
         self.target = BUDGET[model.device.type]
         self.limit = 2 * max(self.target, 4096)  # one image may go over: splitting it can repeat work
@@ -152,12 +153,21 @@ class Runner:
         gc.collect()
         torch.cuda.empty_cache()
 
+    def _packed_pass(self, jobs: Sequence[Job]) -> Packed:
+        """Where an edit's jobs disagree on a row that they shared, the pass is done again."""
+        together = {job.variant for job in jobs if not job.variant.condition.reads} - self.apart
+        result = packed_pass(self.model, jobs, together)
+        if disagreeing := result.disagreeing():
+            self.apart |= disagreeing
+            return self._packed_pass(jobs)
+        raise_faults(result.editors.values())
+        return result
+
     def _states(self, jobs: Sequence[Job]) -> tuple[Tensor, Tensor | None]:
         unchecked = self.unchecked & {job.variant for job in jobs}
         layers: Tensor | None
         if self._packs(jobs[0]):
-            result = packed_pass(self.model, jobs)
-            raise_faults(result.editors.values())
+            result = self._packed_pass(jobs)
             hidden, layers = result.hidden, result.layers
             check_pass(self.model, jobs, result, unchecked)
         else:

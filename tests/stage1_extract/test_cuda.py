@@ -38,7 +38,7 @@ def test_a_pass_never_waits_for_the_device(loaded, scenes):
 
 
 def test_a_real_out_of_memory_error_shrinks_the_pass(run, monkeypatch):
-    def greedy(model, jobs):
+    def greedy(model, jobs, together):
         torch.empty(2**45 if len(jobs) > 10 else 1, device="cuda")
         return packed_pass(model, jobs)
 

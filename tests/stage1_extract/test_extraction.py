@@ -27,9 +27,7 @@ from tests.stage1_extract.scenes import (
 def passes(monkeypatch):
     """The jobs of each packed pass."""
     seen = []
-    monkeypatch.setattr(
-        runner, "packed_pass", lambda model, jobs: seen.append(jobs) or packed_pass(model, jobs)
-    )
+    monkeypatch.setattr(runner, "packed_pass", lambda *given: seen.append(given[1]) or packed_pass(*given))
     return seen
 
 
@@ -118,7 +116,7 @@ def test_the_start_up_check_catches_questions_that_see_each_other(dtype, run, tm
 def test_non_finite_logits_stop_the_run_and_are_not_stored(run, tmp_path, monkeypatch):
     calls = []
 
-    def overflowing(model, jobs):
+    def overflowing(model, jobs, together):
         calls.append(result := packed_pass(model, jobs))
         result.hidden[3:] *= torch.inf if len(calls) == 2 else 1
         return result
@@ -136,7 +134,7 @@ def test_running_out_of_memory_shrinks_the_pass(run, tmp_path, monkeypatch, capl
     run(cache="roomy")
     room = 12
 
-    def cramped(model, jobs):
+    def cramped(model, jobs, together):
         if len(jobs) > room:
             raise torch.OutOfMemoryError
         return packed_pass(model, jobs)

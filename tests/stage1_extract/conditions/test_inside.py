@@ -40,7 +40,8 @@ def test_each_method_equals_its_slow_definition(family, loaded, scenes):
         *make_jobs(setup, model, scenes.with_name("0.png"), [ask("cat"), ask("dining table")], CONDITIONS),
         *make_jobs(setup, model, scenes.with_name("1.png"), [ask("cat")], CONDITIONS),
     ]
-    packed = packed_pass(model, jobs)
+    packed = packed_pass(model, jobs, [job.variant for job in jobs if job.variant.entry.name == "vaf"])
+    assert not packed.disagreeing()
     raise_faults(packed.editors.values())
     logits, moved = model.head(packed.hidden), torch.zeros(len(METHODS))
     for start in range(0, len(jobs), len(CONDITIONS)):

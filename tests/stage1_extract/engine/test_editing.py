@@ -1,5 +1,7 @@
 """Users' edits: what they are given, what they share, and what stops a run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from stage1_extract.conditions import registry
 from stage1_extract.engine.editing import raise_faults
 from stage1_extract.engine.packed import packed_pass
 from stage1_extract.engine.plain import plain_pass
+from stage1_extract.engine.runner import Runner
 from tests.stage1_extract import slow_edits as slow
 from tests.stage1_extract.scenes import THINGS, ask, assert_same_rows, cached_rows, make_jobs
 
@@ -79,14 +82,15 @@ def test_each_kind_of_edit_changes_its_own_rows_whatever_shares_its_pass(family,
     cases = [(definition, rows) for definition in kinds for rows in ROWS]
     names = [register(kinds[case[0]], f"mine-{at}", rows=case[1]) for at, case in enumerate(cases)]
     model, jobs = jobs_for(loaded, scenes, ["clean", "sid", "pba", *names], family, THINGS[1:])
-    packed = packed_pass(model, jobs)
-    raise_faults(packed.editors.values())
-    logits = model.head(packed.hidden)
+    runner = Runner(model, True, set(), {})
+    runner.limit = 10**5
+    ((_, _, logits, layers),) = runner.run([jobs])
+    assert {variant.entry.name for variant in runner.apart} == {"mine-4", "mine-5", "mine-7", "mine-8"}
     for index, job in enumerate(jobs):
         if index < len(jobs) // 2:
             plain = plain_pass(model, job)
             torch.testing.assert_close(logits[index], plain.logits, atol=1e-4, rtol=0)
-            torch.testing.assert_close(packed.layers[index], plain.layers, atol=1e-4, rtol=0)
+            torch.testing.assert_close(layers[index], plain.layers, atol=1e-4, rtol=0)
         elif job.variant.entry.name in names:
             definition, rows = cases[names.index(job.variant.entry.name)]
             torch.testing.assert_close(logits[index], definition(model, job, rows), atol=1e-4, rtol=0)
@@ -100,12 +104,42 @@ def test_an_edit_costs_only_its_rows_and_only_from_its_first_change(loaded, scen
         layer.mlp.register_forward_hook(lambda module, args, output: lengths.append(output.shape[1]))
         for layer in model.decoder.layers
     ]
-    packed_pass(model, jobs)
+    assert not packed_pass(model, jobs, [jobs[1].variant]).disagreeing()
     for hook in hooks:
         hook.remove()
     shared = len({tuple(job.tokens.ids[:end]) for job in jobs for end in range(1, len(job.tokens.ids) + 1)})
-    text = sum(len(job.tokens.ids) - start(job, "text") for job in jobs[::2])
+    text = shared - start(jobs[0], "text")
     assert lengths == [shared, shared, shared + text, len(jobs)]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda scores, at: scores + 1e-3 * len(at.image) * at.image,
+        lambda scores, at: scores + at.image if len(at.image) % 2 else scores,
+        lambda scores, at: scores + scores[:, -1:] * at.image if at.layer == 2 else scores,
+        lambda hidden, rng: hidden + 0.1 * torch.tensor(rng.normal(size=hidden.shape)).flip(0).float(),
+    ],
+)
+@torch.inference_mode()
+def test_jobs_whose_edits_disagree_on_a_row_do_not_share_it(edit, loaded, scenes):
+    model, jobs = jobs_for(loaded, scenes, [register(edit)], things=["cat", "cats", "dog"])
+    runner = Runner(model, True, set(), {})
+    (done,) = runner.run([jobs])
+    assert runner.apart == {jobs[0].variant}
+    for job, found in zip(jobs, done.hidden, strict=True):
+        torch.testing.assert_close(found, packed_pass(model, [job]).hidden[0], atol=1e-5, rtol=0)
+
+
+@torch.inference_mode()
+def test_jobs_share_no_edited_row_if_their_first_differs(loaded, scenes):
+    """Their results agree, so only the tree can keep them apart."""
+    register(lambda mlp, at: 0 * mlp if at.layer == 1 else mlp, rows="last")
+    model, (job,) = jobs_for(loaded, scenes, ["mine"], things=["cat"])
+    ids = np.append(job.tokens.ids[:-1], job.tokens.ids[-3])
+    jobs = [job, replace(job, tokens=replace(job.tokens, ids=ids))]
+    for each, found in zip(jobs, packed_pass(model, jobs, [job.variant]).hidden, strict=True):
+        torch.testing.assert_close(found, plain_pass(model, each).hidden, atol=1e-4, rtol=0)
 
 
 def test_at_describes_the_prompts_own_keys(loaded, scenes):
