@@ -121,8 +121,8 @@ def _astray(baseline: Side) -> Iterator[str]:
     )
     if against > _ASTRAY * baseline.count:
         yield (
-            f"{against:,} answers in {baseline.name} go against its own scores, as sampled answers do. "
-            "What greedy answers would gain over them is counted as shift."
+            f"{baseline.name} goes against its own scores in {against:,} of its answers, as sampling or a "
+            "constraint can. What following the scores would gain there is counted as shift."
         )
 
 

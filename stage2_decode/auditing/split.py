@@ -1,5 +1,6 @@
 """A candidate's gain over a baseline, split into sampling, format, shift and residual, with its evidence."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -50,6 +51,9 @@ class Decoded:
     def right(self, present: Array) -> Array:
         """The chance of the right answer."""
         return np.where(present, self.p_yes, self.p_no)
+
+    def greedy_right(self, present: Array) -> Array:
+        return np.where(present, self.yes, self.no)
 
     def __getitem__(self, rows: Array) -> "Decoded":
         margin = None if self.margin is None else self.margin[rows]
@@ -112,6 +116,7 @@ class Scope:
         # `_first` is a row of each distinct (image, question, label), and `_copy_of` each row's place there.
         key = (self._by_name * (self.text.max() + 1) + self.text) * 2 + self.present
         _, self._first, self._copy_of = np.unique(key, return_index=True, return_inverse=True)
+        self._greedy_splits: dict[bytes, Split] = {}
 
     def _once(self, values: Array) -> Array:
         """The mean over the copies of each distinct row."""
@@ -141,16 +146,32 @@ class Scope:
 
     def split(self, baseline: Decoded, candidate: Decoded) -> Split:
         """Both are given for all the questions, under one strategy."""
-        before, after, present = baseline[self.rows], candidate[self.rows], self.present
-        was_right, right = (np.where(present, side.yes, side.no) for side in (before, after))
-        gained, greedy = after.right(present) - before.right(present), 1.0 * right - was_right
-        rest = (before.yes | before.no) & (after.yes | after.no)
-        n, gain, sampling, other, answered = self.resamples.totals(
-            self.image, np.ones(len(rest)), gained, gained - greedy, greedy * ~rest, greedy * rest
+        before, after = baseline[self.rows], candidate[self.rows]
+        # A run under sampling has the greedy answers of its greedy twin, as do many settings of a sweep.
+        parts = before.yes, before.no, after.yes, after.no, after.margin
+        key = hashlib.sha1(b"".join(part.tobytes() for part in parts if part is not None)).digest()
+        if key not in self._greedy_splits:
+            self._greedy_splits[key] = self._greedy_split(before, after)
+        split, gained = self._greedy_splits[key], after.right(self.present) - before.right(self.present)
+        greedy = 1.0 * after.greedy_right(self.present) - before.greedy_right(self.present)
+        n, gain, sampling = self.resamples.totals(self.image, np.ones(len(gained)), gained, gained - greedy)
+        return replace(
+            split,
+            gain=Estimate.of(gain / n, len(np.unique(self.image[gained != 0]))),
+            terms=split.terms and {"sampling": Estimate.of(sampling / n), **split.terms},
+        )
+
+    def _greedy_split(self, before: Decoded, after: Decoded) -> Split:
+        """All but the gain and its sampling term."""
+        present = self.present
+        was_right, right = before.greedy_right(present), after.greedy_right(present)
+        greedy, rest = 1.0 * right - was_right, (before.yes | before.no) & (after.yes | after.no)
+        n, other, answered = self.resamples.totals(
+            self.image, np.ones(len(rest)), greedy * ~rest, greedy * rest
         )
         changes = before.no & after.yes, before.yes & after.no, ~was_right & right, was_right & ~right
         split = Split(
-            Estimate.of(gain / n, len(np.unique(self.image[gained != 0]))),
+            UNKNOWN,
             Flips(*(int(rows.sum()) for rows in changes)),
             n=len(rest),
             both_labels=bool(present.any() and not present.all()),
@@ -158,12 +179,13 @@ class Scope:
         if self._margin is None:
             return split
         residual, differing = self._control(before, after, rest)
-        terms = sampling / n, other / n, (answered - residual) / n
         split = replace(
             split,
-            terms=dict(
-                zip(TERMS, [*map(Estimate.of, terms), Estimate.of(residual / n, differing)], strict=True)
-            ),
+            terms={
+                "format": Estimate.of(other / n),
+                "shift": Estimate.of((answered - residual) / n),
+                "residual": Estimate.of(residual / n, differing),
+            },
             differing=differing,
             paired=self._distinct.images,
             baseline_ranking=float(self._clean[2][0]),
