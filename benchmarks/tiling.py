@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from mirage_shared.cache.readouts import SUFFIX
 from mirage_shared.cache.store import Cache, VariantStore
 
 POPE_ROWS = 27_000
@@ -30,7 +31,8 @@ def tile(source: Path, target: Path, rows: int = POPE_ROWS, hidden: bool = True)
     new.path.mkdir(parents=True)
     for name in ["setup.json", "tokens.parquet", *(["head.safetensors"] if hidden else [])]:
         shutil.copy(old.path / name, new.path / name)
-    variants = [variant for variant in old.variants() if variant.is_current()]
+    # Read-outs are not copied, and a variant that has them is of no use without.
+    variants = [v for v in old.variants() if v.is_current() and not any(v.path.glob(f"*{SUFFIX}"))]
     stored = {variant.entry: _rows_of(variant) for variant in variants}
     in_all = set.intersection(*(set(places) for _, _, places in stored.values()))
     tables = dict(old_cache.read_data(name) for name in variants[0].asked())

@@ -52,7 +52,7 @@ def constrained(scores, clean, beta):
 
 def slow_distribution(scores, settings):
     if "temperature" not in settings:
-        return np.eye(len(scores))[scores.argmax()]
+        return 1.0 * (np.arange(len(scores)) == scores.argmax())
     scores = scores / settings["temperature"]
     if settings["top_k"]:
         scores[scores < sorted(scores, reverse=True)[: settings["top_k"]][-1]] = -np.inf

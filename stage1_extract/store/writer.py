@@ -78,49 +78,49 @@ class Writer:
         if pending:
             pending.result()
 
-    @torch.inference_mode()
     def _add(self, done: Pass, top: Tensor) -> None:
-        (jobs, hidden, logits, _), rows = done, []
-        for job, state, row, own in zip(jobs, stored(hidden), stored(logits), stored(top), strict=True):
-            if not np.isfinite(row).all():
-                raise not_finite(job)
-            highest = float(row[own[0]])
-            total = highest + float(np.log(np.exp(row.astype(np.float64) - highest).sum()))
-            key = job.image_hash, job.question
-            if job.variant.entry.name == "clean":
-                self.recent_tops[key] = own.copy()
-                if len(self.recent_tops) > _RECENT:
-                    del self.recent_tops[next(iter(self.recent_tops))]
-                self._observe(float(np.exp(row[self.answers] - total).sum()), int(own[0]))
-            clean = self.recent_tops[key] if key in self.recent_tops else self.cached_tops[key]
-            extra = np.setdiff1d(np.concatenate([clean, self.answers]), own)
-            ids = np.concatenate([own, extra[np.argsort(-row[extra], kind="stable")]]).astype(np.int32)
-            values = (*key, job.tokens.text, job.shown_hash, ids, row[ids], total)
-            rows.append((dict(zip(LOGITS.names, values, strict=True)), state))
-        for job, readouts in self._read_out(done, [row["token_ids"] for row, _ in rows]):
-            self.readouts[job.variant.entry].append(readouts)
-        for job, made in zip(jobs, rows, strict=True):
-            self.rows[job.variant.entry].append(made)
-        self.advance(len(jobs))
+        logits = stored(done.logits)
+        sound = int(np.isfinite(logits).all(axis=1).cumprod().sum())  # the rows before a fault are kept
+        rows = [self._row(*each) for each in zip(done.jobs[:sound], logits, stored(top), strict=False)]
+        read = self._read_out(done, [row["token_ids"] for row in rows])
+        for place, (job, row, state) in enumerate(zip(done.jobs, rows, stored(done.hidden), strict=False)):
+            if readouts := read.get(place):
+                if not (np.isfinite(readouts.log_p).all() and np.isfinite(readouts.statistics).all()):
+                    raise not_finite(job)
+                # The states of `layers` would be most of a cache, and its decoders run under a constraint.
+                states = None if job.variant.entry.name == "layers" else readouts.states
+                self.readouts[job.variant.entry].append(readouts._replace(states=states))
+            self.rows[job.variant.entry].append((row, state))
+        if sound < len(done.jobs):
+            raise not_finite(done.jobs[sound])
+        self.advance(len(done.jobs))
         overdue = time.monotonic() - self.committed_at > COMMIT_SECONDS
         if overdue or sum(map(len, self.rows.values())) >= COMMIT_ROWS:
             self._commit()
 
-    def _read_out(self, done: Pass, ids: Sequence[NDArray[np.int32]]) -> list[tuple[Job, Readouts]]:
-        places = [place for place, job in enumerate(done.jobs) if job.variant.condition.keeps_layers]
+    def _row(self, job: Job, logits: NDArray[np.float32], own: NDArray[Any]) -> dict[str, Any]:
+        highest = float(logits[own[0]])
+        total = highest + float(np.log(np.exp(logits.astype(np.float64) - highest).sum()))
+        key = job.image_hash, job.question
+        if job.variant.entry.name == "clean":
+            self.recent_tops[key] = own.copy()
+            if len(self.recent_tops) > _RECENT:
+                del self.recent_tops[next(iter(self.recent_tops))]
+            self._observe(float(np.exp(logits[self.answers] - total).sum()), int(own[0]))
+        clean = self.recent_tops[key] if key in self.recent_tops else self.cached_tops[key]
+        extra = np.setdiff1d(np.concatenate([clean, self.answers]), own)
+        ids = np.concatenate([own, extra[np.argsort(-logits[extra], kind="stable")]]).astype(np.int32)
+        values = (*key, job.tokens.text, job.shown_hash, ids, logits[ids], total)
+        return dict(zip(LOGITS.names, values, strict=True))
+
+    @torch.inference_mode()
+    def _read_out(self, done: Pass, ids: Sequence[NDArray[np.int32]]) -> dict[int, Readouts]:
+        places = [place for place in range(len(ids)) if done.jobs[place].variant.condition.keeps_layers]
         if not places:
-            return []
+            return {}
         assert done.layers is not None
         found = read_out(self.model, done.layers[places], done.logits[places], [ids[p] for p in places])
-        pairs = []
-        for job, readouts in zip((done.jobs[place] for place in places), found, strict=True):
-            if not (np.isfinite(readouts.log_p).all() and np.isfinite(readouts.statistics).all()):
-                raise not_finite(job)
-            # The states of `layers` would be most of a cache, and its decoders run under a constraint.
-            pairs.append(
-                (job, readouts._replace(states=None) if job.variant.entry.name == "layers" else readouts)
-            )
-        return pairs
+        return dict(zip(places, found, strict=True))
 
     def _commit(self) -> None:
         # Clean goes first: another variant's row is of no use without it.

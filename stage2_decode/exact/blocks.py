@@ -1,6 +1,6 @@
 """Rectangles of (token, question) to run a decoder on, from the narrowest to the whole vocabulary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -87,40 +87,37 @@ class OpenBlock(Block):
 
 
 def open_blocks(conditions: Sequence[Stored], questions: Indices, count: int) -> Iterator[OpenBlock]:
-    base, vocabulary = conditions[0], conditions[0].vocabulary
-    step = _SCORED // (count + len(vocabulary.answers))
+    step = _SCORED // (count + len(conditions[0].vocabulary.answers))
     for start in range(0, len(questions), step):
-        chunk = questions[start : start + step]
-        top, top_log_p = base.top(chunk, count)
-        tokens = np.vstack([top, np.repeat(vocabulary.answers[:, None], len(chunk), axis=1)])
-        tops = [top_log_p, *(contrast.find(chunk, top) for contrast in conditions[1:])]
-        tokens, log_p = _by_id(
-            tokens, *(np.vstack([x, c.answers[:, chunk]]) for x, c in zip(tops, conditions, strict=True))
-        )
-        distinct = np.diff(tokens, axis=0, prepend=-1) != 0
-        mass = base.total[chunk] - (np.exp(log_p[0]) * distinct).sum(axis=0)
-        tokens = np.vstack([tokens, np.full(len(chunk), UNSEEN)])
-        # A contrast's value for UNSEEN is arbitrary: a score that depends on it has no slope, and no proof.
-        block = _block(conditions, chunk, tokens, [np.vstack([x, top_log_p[-1]]) for x in log_p])
-        distinct = np.vstack([distinct, np.zeros(len(chunk), bool)])
-        yield OpenBlock(chunk, block.views, block.complete, distinct, mass, vocabulary.size - distinct.sum(0))
+        yield open_block(conditions, questions[start : start + step], count)
 
 
-def whole_blocks(conditions: Sequence[Stored], questions: Indices) -> Iterator[Block]:
-    vocabulary = conditions[0].vocabulary
-    step = max(2, _SCORED // vocabulary.size)
-    for chunk in conditions[0].chunks(questions):
-        logits = [stored.rebuild(chunk) for stored in conditions]
-        for start in range(0, len(chunk), step):
-            some = chunk[start : start + step]
+def open_block(conditions: Sequence[Stored], chunk: Indices, count: int) -> OpenBlock:
+    base, vocabulary = conditions[0], conditions[0].vocabulary
+    top, top_log_p = base.top(chunk, count)
+    tokens = np.vstack([top, np.repeat(vocabulary.answers[:, None], len(chunk), axis=1)])
+    tops = [top_log_p, *(contrast.find(chunk, top) for contrast in conditions[1:])]
+    tokens, log_p = _by_id(
+        tokens, *(np.vstack([x, c.answers[:, chunk]]) for x, c in zip(tops, conditions, strict=True))
+    )
+    distinct = np.diff(tokens, axis=0, prepend=-1) != 0
+    mass = base.total[chunk] - (np.exp(log_p[0]) * distinct).sum(axis=0)
+    tokens = np.vstack([tokens, np.full(len(chunk), UNSEEN)])
+    # A contrast's value for UNSEEN is arbitrary: a score that depends on it has no slope, and no proof.
+    block = _block(conditions, chunk, tokens, [np.vstack([x, top_log_p[-1]]) for x in log_p])
+    distinct = np.vstack([distinct, np.zeros(len(chunk), bool)])
+    return OpenBlock(chunk, block.views, block.complete, distinct, mass, vocabulary.size - distinct.sum(0))
+
+
+def whole_blocks(conditions: Sequence[Stored], chunks: Iterable[Indices]) -> Iterator[Block]:
+    first = conditions[0]
+    step = max(2, _SCORED // first.vocabulary.size)
+    for questions in chunks:
+        logits = [stored.rebuild(questions) for stored in conditions]
+        for rows in (slice(start, start + step) for start in range(0, len(questions), step)):
+            some = questions[rows]
             views = [
-                View(
-                    (z[start : start + step] - c.normaliser[some, None]).T,
-                    vocabulary.all,
-                    c,
-                    some,
-                    conditions[0],
-                )
-                for c, z in zip(conditions, logits, strict=True)
+                View((z[rows] - stored.normaliser[some, None]).T, first.vocabulary.all, stored, some, first)
+                for stored, z in zip(conditions, logits, strict=True)
             ]
             yield Block(some, views, np.ones(len(some), bool))

@@ -2,10 +2,12 @@
 
 1. Under the constraint, a question needs only the tokens that it leaves.
 2. Otherwise its likeliest tokens may do, if bounds on the rest prove it.
-3. What is still unproved is rebuilt from the hidden states, once for all settings.
+3. Where nothing bounds the rest, one pass over the whole vocabulary sums it up for all settings.
+4. What is still unproved is decoded on the whole vocabulary.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,16 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from mirage_shared.arrays import Floats, Indices, Mask
-from mirage_shared.decoders.calling import call, call_on_all, check_alone, unusable
+from mirage_shared.decoders.calling import check_alone, unusable
 from mirage_shared.decoders.registry import Decoder
-from mirage_shared.decoders.sampling import log_beta
+from mirage_shared.decoders.sampling import Sampler, log_beta
 from mirage_shared.decoders.sources import on_grid
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Value
 from stage2_decode.exact.blocks import Block, OpenBlock, answer_block, open_blocks, top_block
 from stage2_decode.exact.constraint import Cells, cut
-from stage2_decode.exact.rebuilding import rebuilt_blocks
-from stage2_decode.exact.sampling import Choice, Unseen, choose
+from stage2_decode.exact.passes import Memo, Passes
+from stage2_decode.exact.sampling import Choice, Unseen, choose, choose_beside
 from stage2_decode.loading.stored import Stored
 from stage2_decode.plan.runs import Job
 
@@ -47,9 +49,16 @@ class Engine:
     decoder: Decoder
     conditions: Sequence[Stored]
     describe: Callable[[int], str]  # a question, for messages
+    memo: Memo
+    foreseen: Sequence[Job]  # jobs that will be asked for, and can share a pass over the whole vocabulary
+
+    @cached_property
+    def _passes(self) -> Passes:
+        return Passes(self.decoder, self.conditions, self.memo)
 
     def sweep(self, jobs: Sequence[Job], betas: Floats) -> Iterator[Piece]:
         """Every job under every one of the falling `betas`."""
+        self._passes.reduce(_distinct(jobs), _distinct(self.foreseen))
         self._check_repeats(jobs[-1].settings)
         unproved: Unproved = {}
         yield from self._constrained(jobs, betas, unproved)
@@ -59,51 +68,80 @@ class Engine:
             likeliest = open_blocks(self.conditions, self._any(bounded), count)
             yield from self._settle(likeliest, jobs, betas, bounded)
         unproved = {key: mask for key, mask in unproved.items() if mask.any()}
+        summed = {key: mask for key, mask in unproved.items() if self._sums(jobs[key[0]], betas[key[1]])}
+        others = self._any({key: mask for key, mask in unproved.items() if key not in summed})
+        if summed.keys() - bounded.keys() and len(others) <= len(self.conditions[0]) / 2:  # or most go twice
+            yield from self._with_rest(jobs, betas, summed)
+        unproved = {key: mask for key, mask in unproved.items() if mask.any()}
         if unproved:
-            across = any(
-                call(self.decoder, jobs[job].settings, self._probe.views) is None for job, _ in unproved
-            )
-            whole = rebuilt_blocks(self.decoder, self.conditions, self._any(unproved), across)
-            yield from self._settle(whole, jobs, betas, unproved)
+            across = any(self._passes.reads_across(jobs[job].settings) for job, _ in unproved)
+            yield from self._settle(self._passes.blocks(self._any(unproved), across), jobs, betas, unproved)
 
     def margin(self, settings: Mapping[str, Value]) -> Floats:
         """The best yes score less the best no score, with no constraint, [question]."""
-        margin = np.empty(len(self.conditions[0]))
-        blocks: Iterable[Block] = [answer_block(self.conditions)]
-        if call(self.decoder, settings, self._probe.views) is None:
-            blocks = rebuilt_blocks(self.decoder, self.conditions, np.arange(len(margin)), True)
-        for block in blocks:
-            scores, view = call_on_all(self.decoder, settings, block.views, False), block.views[0]
-            yes, no = (scores[mask[:, 0]].max(axis=0, initial=-np.inf) for mask in (view.yes, view.no))
-            self._check(block, np.maximum(yes, no) < np.inf, settings)
-            with np.errstate(invalid="ignore"):
-                margin[block.questions] = np.where(yes == no, 0, yes - no)
-        return on_grid(margin)  # rounding must not break a tie between two questions
+        self._passes.reduce([settings], foreseen := _distinct(self.foreseen))
+        block = answer_block(self.conditions)
+        if scored := self._passes.call(settings, block.views, shortlist=False):
+            scores = scored.values
+        else:
+            (rest,), block = self._passes.rests([settings], foreseen, None), self._passes.stored
+            assert rest.scores is not None
+            scores = rest.scores
+        view = block.views[0]
+        yes, no = (scores.max(axis=0, initial=-np.inf, where=mask) for mask in (view.yes, view.no))
+        self._check(block, np.maximum(yes, no) < np.inf, settings)
+        with np.errstate(invalid="ignore"):  # rounding must not break a tie between two questions
+            return on_grid(np.where(yes == no, 0, yes - no))
 
     def needs_every_token(self, job: Job, beta: float) -> bool:
-        across = call(self.decoder, job.settings, self._probe.views) is None
-        return across or not (beta or self._has_slope(job))
+        return self._passes.reads_across(job.settings) or not (beta or self._has_slope(job))
 
-    @cached_property
-    def _probe(self) -> OpenBlock:
-        """One question, on which to see what kind of function the decoder is."""
-        return next(open_blocks(self.conditions, np.arange(1), 1))
+    def _sums(self, job: Job, beta: float) -> bool:
+        """Whether a `Rest` can settle it. Top-k and top-p need more than a sum and a maximum."""
+        sampler = job.sampler or Sampler()
+        return self._passes.reads_across(job.settings) if beta else not sampler.top_k and sampler.top_p == 1
+
+    def _with_rest(self, jobs: Sequence[Job], betas: Floats, unproved: Unproved) -> Iterator[Piece]:
+        by_job: dict[int, list[int]] = defaultdict(list)
+        for index, beta in unproved:
+            by_job[index].append(beta)
+        temperatures = None
+        if any(not betas[of_job[-1]] for of_job in by_job.values()):
+            samplers = [job.sampler for job in (*(jobs[index] for index in by_job), *self.foreseen)]
+            temperatures = {sampler.temperature for sampler in samplers if sampler}
+        block, wanted = self._passes.stored, [jobs[index].settings for index in by_job]
+        rests = self._passes.rests(wanted, _distinct(self.foreseen), temperatures)
+        for (index, of_job), rest in zip(by_job.items(), rests, strict=True):
+            job, scores = jobs[index], rest.scores
+            if scores is None:
+                if not (scored := self._passes.call(job.settings, block.views)):
+                    continue
+                scores = scored.values
+            for beta in of_job:
+                kept = block.gap >= log_beta(betas[beta])
+                left, view = np.where(kept & block.distinct, scores, -np.inf), block.views[0]
+                if betas[beta]:
+                    choice = choose(left, view.yes, view.no, job.sampler, None)
+                    choice.proved[kept[-1] & (block.count > 0)] = False
+                else:
+                    choice = choose_beside(left, view.yes, view.no, job.sampler, rest.ceiling, rest.log_sums)
+                yield _struck(unproved, index, beta, block, choice)
 
     def _check_repeats(self, settings: Mapping[str, Value]) -> None:
         """A number drawn in the function would differ between blocks, and between an audit's terms."""
         clean = self.conditions[0]
         views = top_block(self.conditions, np.arange(min(len(clean), 8)), clean.depth).views
-        first, second = (call(self.decoder, settings, views) for _ in range(2))
+        first, second = (self._passes.call(settings, views) for _ in range(2))
         if first and second and not np.array_equal(first[0], second[0], equal_nan=True):
             raise MirageError(
                 f"The decoder {self.decoder.name} gives other scores each time. It must not be random: "
                 "put randomness in a condition, or use --strategy sample."
             )
-        if first and (alone := call(self.decoder, settings, [view.first_question() for view in views])):
+        if first and (alone := self._passes.call(settings, [view.first_question() for view in views])):
             check_alone(self.decoder, alone.values, first.values)
 
     def _has_slope(self, job: Job) -> bool:
-        result = call(self.decoder, job.settings, self._probe.views)
+        result = self._passes.call(job.settings, self._passes.probe.views)
         return result is not None and not math.isnan(result[1])
 
     def _any(self, unproved: Unproved) -> Indices:
@@ -119,7 +157,7 @@ class Engine:
             # A token that a contrast lacks is kept by every smaller beta too.
             np.minimum.at(uncovered, cells.questions[~block.complete], cells.first[~block.complete])
         for index, job in enumerate(jobs):
-            results = [call(self.decoder, job.settings, block.views) for block in blocks]
+            results = [self._passes.call(job.settings, block.views) for block in blocks]
             start = np.zeros_like(uncovered) if any(result is None for result in results) else uncovered
             for beta in range(start.min(), len(betas)):
                 unproved[index, beta] = start <= beta
@@ -145,16 +183,12 @@ class Engine:
                 if scored[1] is None:
                     continue
                 choice = self._choose_among(block, *scored[1], job, betas[beta], wanted)
-                done = wanted & choice.proved
-                questions = block.questions[done]
-                mask[questions] = False
-                first = np.full_like(questions, beta)
-                yield Piece(index, Cells(questions, first, first + 1), choice.p_yes[done], choice.p_no[done])
+                yield _struck(unproved, index, beta, block, choice)
 
     def _scored(self, block: Block, settings: Mapping[str, Value]) -> tuple[Floats, float] | None:
         if not isinstance(block, OpenBlock):
-            return call_on_all(self.decoder, settings, block.views), math.nan
-        result = call(self.decoder, settings, block.views)
+            return self._passes.call_on_all(settings, block), math.nan
+        result = self._passes.call(settings, block.views)
         return None if result is None or math.isnan(result.slope) else result[:2]
 
     def _choose_among(
@@ -176,3 +210,16 @@ class Engine:
     def _check(self, block: Block, usable: Mask, settings: Mapping[str, Value]) -> None:
         if not usable.all():
             raise unusable(self.decoder, settings, self.describe(block.questions[~usable][0]))
+
+
+def _struck(unproved: Unproved, job: int, beta: int, block: Block, choice: Choice) -> Piece:
+    """What a choice newly proves, which is struck from `unproved`."""
+    done = unproved[job, beta][block.questions] & block.complete & choice.proved
+    questions = block.questions[done]
+    unproved[job, beta][questions] = False
+    first = np.full_like(questions, beta)
+    return Piece(job, Cells(questions, first, first + 1), choice.p_yes[done], choice.p_no[done])
+
+
+def _distinct(jobs: Sequence[Job]) -> list[Mapping[str, Value]]:
+    return list({tuple(job.settings.items()): job.settings for job in jobs}.values())

@@ -8,30 +8,29 @@ import numpy as np
 from mirage_shared.arrays import Indices
 from mirage_shared.decoders.registry import Decoder
 from mirage_shared.errors import log
-from stage2_decode.exact.blocks import Block, whole_blocks
 from stage2_decode.loading.rebuild import shared_without
 from stage2_decode.loading.stored import Stored
 
 _SLOW = 2 * 10**7  # tokens to rebuild, from which the user is told why it takes a while
 
 
-def rebuilt_blocks(
+def to_rebuild(
     decoder: Decoder, conditions: Sequence[Stored], questions: Indices, across: bool
-) -> Iterator[Block]:
-    """The whole vocabulary for these questions. `across` is whether the decoder reads across tokens."""
+) -> Iterator[Indices]:
+    """These questions, as many as are rebuilt at a time. `across` is whether the decoder reads across tokens."""
     because = ", because it does more than act on each token alone" if across else ""
     need = f"{decoder.name} needs the whole vocabulary for {len(questions):,} questions{because}"
     if missing := [path for stored in conditions for path in stored.missing_files(questions)]:
         raise shared_without(need, missing[0], "" if across else _what_is_served(decoder, conditions))
-    blocks = whole_blocks(conditions, questions)
+    chunks = conditions[0].chunks(questions)
     if len(questions) * conditions[0].vocabulary.size < _SLOW:
-        return blocks
+        return chunks
     advice = "" if across or decoder.beta is None else " A beta of 0.01 or more rarely needs that."
     log.warning("%s. Rebuilding it from the hidden states, which is slow.%s", need, advice)
-    return _with_progress(blocks, len(questions))
+    return _with_progress(chunks, len(questions))
 
 
-def _with_progress(blocks: Iterator[Block], questions: int) -> Iterator[Block]:
+def _with_progress(chunks: Iterator[Indices], questions: int) -> Iterator[Indices]:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -40,9 +39,9 @@ def _with_progress(blocks: Iterator[Block], questions: int) -> Iterator[Block]:
         console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("Rebuilding", total=questions)
-        for block in blocks:
-            yield block
-            bar.advance(task, len(block.questions))
+        for chunk in chunks:
+            yield chunk
+            bar.advance(task, len(chunk))
 
 
 def _what_is_served(decoder: Decoder, conditions: Sequence[Stored]) -> str:

@@ -3,6 +3,7 @@
 Arrays are [token, question]. Tokens are in the order of their ids, which breaks ties.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from mirage_shared.arrays import Floats, Mask
 from mirage_shared.decoders.sampling import Sampler, in_top_k, in_top_p
 
 TOLERANCE = 1e-6  # the most that tokens out of view may change a probability
+_TIE = 1e-9  # scores that were rounded differently may be equal if they are this close
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,24 @@ def choose(scores: Floats, yes: Mask, no: Mask, sampler: Sampler | None, unseen:
         total = weights.sum(axis=0) + low
         proved &= high - low <= TOLERANCE * total
         return Choice(_sum(weights, yes) / total, _sum(weights, no) / total, proved)
+
+
+def choose_beside(
+    scores: Floats,
+    yes: Mask,
+    no: Mask,
+    sampler: Sampler | None,
+    ceiling: Floats | None,
+    log_sums: Mapping[float, Floats],
+) -> Choice:
+    """The same where `ceiling` and `log_sums` are not bounds on the rest, but its own values."""
+    assert ceiling is not None
+    total = log_sums[sampler.temperature] if sampler else ceiling
+    choice = choose(scores, yes, no, sampler, Unseen(ceiling + _TIE, total, total))
+    if sampler:
+        return choice
+    other = np.isfinite(ceiling) & (ceiling - _TIE > scores.max(axis=0))
+    return Choice(choice.p_yes * ~other, choice.p_no * ~other, choice.proved | other)
 
 
 def _first(mask: Mask) -> Mask:

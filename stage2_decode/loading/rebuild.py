@@ -1,5 +1,6 @@
 """The output head, which gives the whole vocabulary's logits from hidden states."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mirage_shared.arrays import Floats
 from mirage_shared.cache.files import damaged, open_tensors, widen
 from mirage_shared.errors import MirageError
 
@@ -53,3 +55,15 @@ class Head:
         if "softcap" in self._tensors:
             logits = self._tensors["softcap"] * np.tanh(logits / self._tensors["softcap"])
         return logits
+
+    @property
+    def is_linear(self) -> bool:
+        return "softcap" not in self._tensors
+
+    def mixed(self, states: Sequence[NDArray[Any]], weights: Floats, vocabulary: int) -> NDArray[np.float32]:
+        """A weighted sum of several conditions' logits, in one product with a linear head."""
+        hidden = np.pad(np.tensordot(weights, np.array(states), 1), ((0, 1), (0, 0)))
+        logits = self.logits(hidden.astype(np.float32), vocabulary)
+        if "bias" in self._tensors:  # which the last row, of zeros, gives alone
+            logits[:-1] += (weights.sum() - 1) * logits[-1]
+        return logits[:-1]

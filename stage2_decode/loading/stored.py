@@ -18,7 +18,7 @@ from stage2_decode.loading.rebuild import REBUILT, Head, shared_without
 
 Pair = tuple[str, str]
 
-_AGREEMENT = 0.05  # far above float32's rounding, far below the difference that a wrong head makes
+AGREEMENT = 0.05  # far above float32's rounding, far below the difference that a wrong head makes
 
 
 class Places:
@@ -133,16 +133,20 @@ class Stored(Ranked):
         questions = questions[np.argsort(self.part[questions], kind="stable")]
         return iter(np.array_split(questions, -(-len(questions) // max(1, REBUILT // self.vocabulary.size))))
 
-    def rebuild(self, questions: Indices) -> NDArray[np.float32]:
-        """The whole vocabulary's logits [question, token], from the hidden states."""
+    def states(self, questions: Indices) -> NDArray[np.float32]:
+        """The last hidden states, [question, width]."""
         parts, states = self.part[questions], []
         for part in np.unique(parts):
             of_part = self._hidden(self.paths[part])
             assert of_part is not None  # missing_files was asked first
             states.append(widen(of_part[self.row[questions[parts == part]]]))
-        hidden = np.concatenate(states)[np.argsort(np.argsort(parts, kind="stable"))]
-        logits, (place, at) = self.head.logits(hidden, self.vocabulary.size), self.all_of(questions)
-        if not np.allclose(logits[place, self.ids[at]], self._logits[at], rtol=0, atol=_AGREEMENT):
+        return np.concatenate(states)[np.argsort(np.argsort(parts, kind="stable"))]
+
+    def rebuild(self, questions: Indices) -> NDArray[np.float32]:
+        """The whole vocabulary's logits [question, token], from the hidden states."""
+        logits = self.head.logits(self.states(questions), self.vocabulary.size)
+        place, at = self.all_of(questions)
+        if not np.allclose(logits[place, self.ids[at]], self._logits[at], rtol=0, atol=AGREEMENT):
             raise damaged(self.head.path, "it does not give the cached logits")
         logits[place, self.ids[at]] = self._logits[at]  # so that no answer depends on which route computed it
         self.last_rebuilt = questions

@@ -1,6 +1,6 @@
 """Some runs on the same questions of one setup, and what can be computed from them."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from mirage_shared.naming import Entry
 from stage2_decode.exact.constraint import tokens_left
 from stage2_decode.exact.engine import Engine, Piece
 from stage2_decode.exact.grids import grids
+from stage2_decode.exact.passes import Memo
 from stage2_decode.exact.tally import Tally
 from stage2_decode.loading.questions import Questions
 from stage2_decode.loading.rebuild import Head
@@ -22,7 +23,8 @@ from stage2_decode.loading.stored import Stored
 from stage2_decode.plan.runs import Job, Run, condition_label
 from stage2_decode.scoring.results import Extent, Method, identity
 
-_LOADED = 3  # variants held in memory
+_LOADED = 2**18  # rows of variants held in memory, beyond three variants
+_FORESEEN = 1_000
 _CELLS = 2**28  # (setting, question) pairs that one pass of the engine keeps track of
 
 
@@ -44,6 +46,7 @@ class Comparison:
         self._pairs, self._pair = np.unique(of_rows, return_inverse=True)
         self._head = Head(self.setup.head_path)
         self._loaded: OrderedDict[Entry, Stored] = OrderedDict()
+        self._memos: dict[tuple[Entry, ...], Memo] = defaultdict(Memo)
         self._answers: dict[Run, Answers] = {}
         self._margins: dict[object, Floats] = {}
 
@@ -146,7 +149,7 @@ class Comparison:
 
     def _stored(self, variant: Entry) -> Stored:
         if variant not in self._loaded:
-            while len(self._loaded) >= _LOADED:
+            while len(self._loaded) >= max(3, _LOADED // len(self._pairs)):
                 self._loaded.popitem(last=False)
             self._loaded[variant] = Stored(
                 self.source.places(variant), self._pairs, self.source.vocabulary, self._head
@@ -156,7 +159,14 @@ class Comparison:
 
     def _engine(self, run: Run) -> Engine:
         conditions = [self._stored(variant) for variant in run.variants]
-        return Engine(run.decoder, conditions, self._describe)
+        return Engine(run.decoder, conditions, self._describe, self._memos[run.variants], self._foreseen(run))
+
+    def _foreseen(self, run: Run) -> list[Job]:
+        """An audit asks for its runs one at a time."""
+        if len(self.runs) > _FORESEEN:
+            return []
+        alike = [each for each in self.runs if (each.decoder, each.variants) == (run.decoder, run.variants)]
+        return [Job(dict(each.own), each.sampler) for each in alike]
 
     def _describe(self, pair: int) -> str:
         row = self.questions.rows[int(np.argmax(self._pair == pair))]

@@ -1,14 +1,15 @@
 """Calling a decoder's function, and refusing what cannot be scores."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mirage_shared.arrays import Floats
-from mirage_shared.decoders.logits import Logits, ReadsAcrossTokens, Shortlist, WholeLogits
+from mirage_shared.decoders.logits import REDUCED, Logits, Shortlist, WholeLogits
 from mirage_shared.decoders.registry import Decoder
+from mirage_shared.decoders.terms import ReadsAcrossTokens, Term, argument
 from mirage_shared.decoders.view import View
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Value
@@ -17,19 +18,33 @@ from mirage_shared.plugins import failure
 
 class Scored(NamedTuple):
     values: Floats  # [token, question]
-    slope: float  # see Logits
+    slope: float  # see Sloped
     floor: Floats | None  # a Shortlist's, [question]
 
 
 def call(
-    decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View], shortlist: bool = True
+    decoder: Decoder,
+    settings: Mapping[str, Value],
+    views: Sequence[View],
+    shortlist: bool = True,
+    reduced: Callable[[Term], Floats] | None = None,
+    along: int | None = None,
 ) -> Scored | None:
-    """None if it needs the whole vocabulary. Without `shortlist`, its own constraint is left out."""
-    logits = [Logits(view.log_p, math.nan if i else 1, view) for i, view in enumerate(views)]
+    """None if it needs the whole vocabulary. Without `shortlist`, its own constraint is left out.
+
+    The slope is on the first condition, with the others unknown; or on `along`, with the others held still.
+    """
+    others = math.nan if along is None else 0
+    logits = [
+        Logits(v.log_p, 1 if i == (along or 0) else others, argument(i), v) for i, v in enumerate(views)
+    ]
+    before = REDUCED.set(reduced)
     try:
         scores, floor = _run(decoder, settings, logits)
     except ReadsAcrossTokens:
         return None
+    finally:
+        REDUCED.reset(before)
     if not isinstance(scores, Logits) or np.ndim(scores._values) != 2:
         if isinstance(scores, Logits | np.ndarray):
             return None  # perhaps by token id: call_on_all judges it
@@ -43,15 +58,19 @@ def call(
 
 
 def call_on_all(
-    decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View], shortlist: bool = True
+    decoder: Decoder,
+    settings: Mapping[str, Value],
+    views: Sequence[View],
+    reduced: Callable[[Term], Floats] | None = None,
 ) -> Floats:
     """The scores [token, question] of any decoder, from views of every token."""
-    if scored := call(decoder, settings, views, shortlist):
+    if scored := call(decoder, settings, views, reduced=reduced):
         return scored.values
-    scores = _call_whole(decoder, settings, views, shortlist)
+    scores = _call_whole(decoder, settings, views)
     if len(views[0].questions) > 1:
-        alone = _call_whole(decoder, settings, [view.first_question() for view in views], shortlist)
-        check_alone(decoder, alone, scores)
+        check_alone(
+            decoder, _call_whole(decoder, settings, [view.first_question() for view in views]), scores
+        )
     return scores
 
 
@@ -72,9 +91,7 @@ def unusable(decoder: Decoder, settings: Mapping[str, Value], what: str) -> Mira
     )
 
 
-def _call_whole(
-    decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View], shortlist: bool
-) -> Floats:
+def _call_whole(decoder: Decoder, settings: Mapping[str, Value], views: Sequence[View]) -> Floats:
     logits = [WholeLogits.of(view) for view in views]
     scores, floor = _run(decoder, settings, logits)
     if np.shape(scores) != logits[0].shape:
@@ -82,7 +99,7 @@ def _call_whole(
     if isinstance(scores, np.ma.MaskedArray):  # a masked array would otherwise give the values under its mask
         scores = np.where(scores.mask, -np.inf, scores.data)
     values = np.asarray(scores, np.float64).T
-    return np.where(views[0].log_p >= floor, values, -np.inf) if floor is not None and shortlist else values
+    return np.where(views[0].log_p >= floor, values, -np.inf) if floor is not None else values
 
 
 def _run(decoder: Decoder, settings: Mapping[str, Value], logits: Sequence[Any]) -> tuple[Any, Floats | None]:

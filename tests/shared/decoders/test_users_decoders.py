@@ -48,7 +48,24 @@ def swallowing(clean, noised):
         return clean
 
 
+def renormalised(clean, noised):
+    scores = 2 * clean - noised
+    scores -= scores.max(-1)[:, None]
+    p = np.exp(scores) / np.sum(np.exp(scores), axis=1, keepdims=True)
+    return np.log(p) * (1 + np.sqrt(np.mean(p**2, axis=1)))[..., None]
+
+
+def changed_then_summed(clean, noised):
+    clean -= noised
+    return clean + clean.yes * clean.p_yes * clean.max(axis=1, keepdims=True)
+
+
 FUNCTIONS = {
+    "renormalised": renormalised,
+    "changed, then summed": changed_then_summed,
+    "reduced by a ufunc": lambda clean, noised: clean * np.logaddexp.reduce(noised / 2, axis=1)[:, None],
+    "entropy": lambda clean, noised: clean - noised * clean.entropy / 4,
+    "top": lambda clean, noised: clean + clean.yes * noised.top(5).mean(axis=1, keepdims=True),
     "in place": in_place,
     "clipped": lambda clean, noised: clean + np.clip(clean - noised, -1, 1),
     "gated by p": lambda clean, noised: np.where(clean.p_yes > noised.p_yes, clean + clean.yes, clean / 2),
@@ -77,11 +94,12 @@ class Whole(np.ndarray):
     """One question's true log-probabilities, as the docs describe them."""
 
     @classmethod
-    def of(cls, z):
-        p = softmax(z)
+    def of(cls, z, clean):
+        p, ranking = softmax(z), np.argsort(-clean)
         logits = np.log(p)[None].view(cls)
         logits.yes, logits.no = (np.isin(np.arange(len(z)), tokens) for tokens in (YESES, NOES))
         logits.p_yes, logits.p_no = p[YESES].sum(), p[NOES].sum()
+        logits.entropy, logits.top = -p @ np.log(p), lambda count: np.log(p)[None, ranking[:count]]
         return logits
 
 
@@ -90,7 +108,7 @@ def test_any_function_gets_the_whole_vocabularys_answer(cache, name):
     function = decoder(contrast="noised")(FUNCTIONS[name])
 
     def scoring(_, z, settings):
-        return np.asarray(function(Whole.of(z["clean"]), Whole.of(z["noised"])))[0]
+        return np.asarray(function(Whole.of(z["clean"], z["clean"]), Whole.of(z["noised"], z["clean"])))[0]
 
     comparison = compare(cache, function, beta="0,1e-9,0.05", strategy="greedy,sample", top_k="0,3")
     expected = np.array([slow_answers(run, LOGITS, scoring) for run in comparison.runs])
@@ -131,6 +149,10 @@ def test_a_decoder_may_read_two_contrasts_and_joins_the_comparison(cache):
     [
         (lambda clean: clean - clean.mean(axis=0), "differently when it is alone"),
         (lambda clean: clean + clean.yes * clean.p_yes.mean(), "differently when it is alone"),
+        (lambda clean: clean + clean.yes * clean.top(1).mean(), "differently when it is alone"),
+        (lambda clean: clean.top(65), "from 1 to 64"),
+        (lambda clean: clean.readouts([0])[0], 'write contrast="layers"'),
+        (lambda clean: clean * clean.js, "only a layer's read-out has js"),
         (lambda clean: np.log(clean), r"no usable scores for question \d \(\d.jpg"),
         (lambda clean: clean - np.inf, "no usable scores"),
         (lambda clean: np.where(clean.yes, np.inf, clean), "no usable scores"),
@@ -237,3 +259,11 @@ def test_a_decoder_that_draws_a_number_is_refused(cache):
 def test_a_default_that_no_result_could_hold_is_refused_where_it_is_written(beta, function, message):
     with pytest.raises(MirageError, match=message):
         decoder(beta=beta)(function)
+
+
+def test_a_users_decoder_takes_the_place_of_a_later_built_in(cache):
+    @decoder(contrast="noised", beta=0.1)
+    def dola(clean, noised, first=0.5):
+        return clean + 99 * first * clean.yes
+
+    assert decode("dola", cache=cache, first="0.25,-0.25", beta=1e-9)["yes_rate"].to_list() == [1, 0]

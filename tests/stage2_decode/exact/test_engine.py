@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stage2_decode import MirageError, decode
-from stage2_decode.exact import rebuilding
+from stage2_decode import MirageError, audit, decode, decoder
 from stage2_decode.loading.rebuild import NeedsHiddenStates
+from stage2_decode.loading.stored import Stored
 from stage2_decode.scoring import metrics
 from tests.caches import NO, YES, logits_for, questions_for, write_cache
-from tests.slow_decoding import NOES, YESES, compare, random_logits, slow_answers, slow_scores
+from tests.slow_decoding import NOES, YESES, compare, random_logits, slow_answers, slow_scores, softmax
 
 LABELS = [1, 0, 0, 1, 1, 0]
 SHAPES = {
@@ -147,11 +147,70 @@ def test_at_beta_0_a_token_that_is_not_stored_can_win(tmp_path):
     assert decode("vcd", cache=tmp_path, beta="0,0.1")["other_rate"].to_list() == [1, 0]
 
 
-def test_a_sweep_rebuilds_the_vocabulary_once(cached, monkeypatch):
-    calls, whole_blocks = [], rebuilding.whole_blocks
-    monkeypatch.setattr(rebuilding, "whole_blocks", lambda *args: calls.append(1) or whole_blocks(*args))
-    decode("vcd", cache=cached("loose")[0], alpha="1:3:1", beta="0,1e-9,0.1", strategy="greedy,sample")
-    assert len(calls) == 1
+@pytest.fixture
+def rebuilt(monkeypatch):
+    """The name of a condition, for each time that its whole vocabulary is computed."""
+    names, rebuild = [], Stored.rebuild
+    monkeypatch.setattr(
+        Stored, "rebuild", lambda self, q: names.append(self.variant.entry.name) or rebuild(self, q)
+    )
+    return names
+
+
+@pytest.mark.parametrize("beta", ["0,0.1", "0,1e-9,0.1"])
+def test_a_sweep_rebuilds_the_vocabulary_once(cached, rebuilt, beta):
+    decode("vcd", cache=cached("loose")[0], alpha="1:3:1", beta=beta, strategy="greedy,sample")
+    assert rebuilt == ["clean", "noised"]
+
+
+@pytest.mark.parametrize("beta", [0, 0.1])
+def test_an_audit_rebuilds_once_for_every_setting_strategy_and_margin(cached, rebuilt, beta):
+    @decoder(contrast="noised")
+    def sorting(clean, noised, alpha=1.0):
+        return clean - alpha * noised * np.sort(clean)[:, [-1]]
+
+    audit(sorting, cache=cached("peaked")[0], alpha="1:3:1", beta=beta, strategy="greedy,sample")
+    assert rebuilt == ["clean", "noised"]
+
+
+def test_a_sum_over_tokens_is_computed_once_for_settings_that_come_later(cached, rebuilt):
+    @decoder(contrast="noised", beta=0.1)
+    def unsure(clean, noised, alpha=1.0):
+        return clean - alpha * noised * (np.exp(clean) * clean).sum(axis=1, keepdims=True)
+
+    comparison = compare(cached("peaked")[0], unsure)
+    for alpha in (1.0, 2.0, 3.0):
+        comparison.answers(run := comparison.runs[0].with_settings(alpha=alpha))
+        comparison.margin(run)
+    assert rebuilt == ["clean", "noised"]
+
+
+def test_an_entropy_rebuilds_only_its_own_condition(cached, rebuilt):
+    root, logits = cached("loose")
+    found = decoder(contrast="noised", beta=0.1)(lambda clean, noised: clean.yes * noised.entropy)
+    comparison = compare(root, found)
+    p = np.array([softmax(z) for z in logits["noised"].astype(float)])
+    assert comparison.margin(comparison.runs[0]) == pytest.approx(-(p * np.log(p)).sum(axis=1), abs=2e-6)
+    assert rebuilt == ["noised"]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_sweep_of_two_weights_at_beta_0_is_exact(cached, shape):
+    @decoder(contrast=("noised", "icd"))
+    def both(clean, noised, icd, alpha=1.0, weight=1.0):
+        return (1 + alpha) * clean - alpha * noised + weight * icd + clean.yes * noised.p_no
+
+    def scoring(name, z, settings):
+        scores = slow_scores("vcd", z, settings) + settings["weight"] * z["icd"]
+        scores[YESES] += softmax(z["noised"])[NOES].sum()
+        return scores
+
+    root, logits = cached(shape)
+    comparison = compare(
+        root, both, alpha="0,0.5,4", weight="-1,0,2", strategy="greedy,sample", temperature="0.5,2"
+    )
+    expected = np.array([slow_answers(run, logits, scoring) for run in comparison.runs])
+    assert np.stack(comparison.answers_of(comparison.runs), 1) == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["plain", "vcd", "olm", "bias", "pba", "debias"])
