@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mirage_shared.arrays import Floats, Indices
-from stage2_decode.exact.engine import Job
-from stage2_decode.plan.runs import Run
+from stage2_decode.plan.runs import Job, Run
 
 
 class Grid(NamedTuple):

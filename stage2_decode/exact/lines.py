@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirage_shared.arrays import Floats, Indices
+from mirage_shared.decoders.sources import weights_of
 from stage2_decode.exact.blocks import OpenBlock
 from stage2_decode.exact.rest import Rest
 from stage2_decode.loading.stored import AGREEMENT, Stored
@@ -135,7 +136,7 @@ def _ceilings(logits: NDArray[Any], slopes: Floats, centre: Floats, direction: F
 def _log_sums(middle: Floats, change: Floats, steps: Floats, ceilings: Floats) -> Floats:
     """For each step, the log of the sum over tokens of exp(middle + step * change).
 
-    Tokens of nearly the same change are added up first, so that a setting costs a few hundred terms.
+    Tokens of nearly the same change are added up first, so that a setting costs a thousand or so terms.
     """
     if not len(middle):
         return ceilings
@@ -145,9 +146,11 @@ def _log_sums(middle: Floats, change: Floats, steps: Floats, ceilings: Floats) -
     else:
         bins, centres = np.arange(len(change)), change
     gaps = np.outer(steps, centres) - ceilings[:, None]
-    highest = gaps.max(axis=0)  # measured from this, no weight overflows at any temperature
-    weights, off = np.exp(middle + highest[bins]), change - centres[bins]
+    # Measured from this, a term that matters is the product of two numbers near 1, at any temperature.
+    highest = gaps.max(axis=0)
+    weights = weights_of((middle + highest.take(bins)).astype(np.float32))
+    off = (change - centres.take(bins)).astype(np.float32)
     moments = [np.bincount(bins, w, len(centres)) for w in (weights, weights * off, weights * off * off)]
-    sums = np.exp(gaps - highest) @ np.transpose(moments)
+    sums = weights_of((gaps - highest).astype(np.float32)) @ np.transpose(moments)
     log_sums: Floats = np.log(sums[:, 0] + steps * (sums[:, 1] + steps * sums[:, 2] / 2)) + ceilings
     return log_sums

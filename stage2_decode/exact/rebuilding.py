@@ -17,7 +17,7 @@ _SLOW = 2 * 10**7  # tokens to rebuild, from which the user is told why it takes
 def to_rebuild(
     decoder: Decoder, conditions: Sequence[Stored], questions: Indices, across: bool
 ) -> Iterator[Indices]:
-    """These questions, as many as are rebuilt at a time. `across` is whether the decoder reads across tokens."""
+    """These questions, in chunks to rebuild. `across` is whether the decoder reads across tokens."""
     because = ", because it does more than act on each token alone" if across else ""
     need = f"{decoder.name} needs the whole vocabulary for {len(questions):,} questions{because}"
     if missing := [path for stored in conditions for path in stored.missing_files(questions)]:

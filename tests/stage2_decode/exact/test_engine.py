@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.numpy import save_file
 
 from stage2_decode import MirageError, audit, decode, decoder
 from stage2_decode.loading.rebuild import NeedsHiddenStates
@@ -211,6 +212,51 @@ def test_a_sweep_of_two_weights_at_beta_0_is_exact(cached, shape):
     )
     expected = np.array([slow_answers(run, logits, scoring) for run in comparison.runs])
     assert np.stack(comparison.answers_of(comparison.runs), 1) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("strategy", ["greedy", "sample"])
+@pytest.mark.parametrize(
+    ("name", "sweep"),
+    [
+        ("vcd", {"alpha": "0:3:0.25"}),
+        ("vcd", {"alpha": "-2,-0.5,1"}),
+        ("vcd", {"alpha": "-3,-2"}),
+        ("ritual", {"weight": "0.5,3"}),
+        ("icd", {"lambda_": "0.5,1,2"}),
+    ],
+)
+def test_a_contrast_at_beta_0_is_exact(cached, shape, strategy, name, sweep):
+    root, logits = cached(shape)
+    hot = {"temperature": "1e-4,0.05,1,30"} if strategy == "sample" else {}
+    comparison = compare(root, name, beta=0, strategy=strategy, **sweep, **hot)
+    expected = np.array([slow_answers(run, logits) for run in comparison.runs])
+    assert np.stack(comparison.answers_of(comparison.runs), 1) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("extra", [[], ["bias", "scale"], ["softcap"]])
+def test_a_greedy_sweep_at_beta_0_rebuilds_only_the_questions_in_doubt(tmp_path, monkeypatch, extra):
+    rng = np.random.default_rng(0)
+    head = {"bias": rng.normal(size=200), "scale": np.array(2.0), "softcap": np.array(500.0)}
+    head = {"weight": np.eye(200)} | {name: head[name] for name in extra}
+    clean = np.float32(rng.normal(size=(6, 200)))
+    clean[:, YES], clean[:, 199] = 30, -5
+    noised = np.float32(clean + rng.normal(size=clean.shape))
+    noised[4, 199] = -28  # it is stored in neither, and wins from alpha 2 on
+    write_cache(tmp_path, questions_for(LABELS), logits := {"clean": clean, "noised": noised})
+
+    def states(self, questions):
+        z = logits[self.variant.entry.name][self.row[questions]]
+        z = 500 * np.arctanh(z / 500) if "softcap" in head else z
+        return np.float32(z / head.get("scale", 1) - head.get("bias", 0))
+
+    save_file({name: np.asarray(x, "float32") for name, x in head.items()}, next(tmp_path.rglob("head.*")))
+    counts, rebuild = [], Stored.rebuild
+    monkeypatch.setattr(Stored, "states", states)
+    monkeypatch.setattr(Stored, "rebuild", lambda self, q: counts.append(len(q)) or rebuild(self, q))
+    found = decode("vcd", cache=tmp_path, alpha="0.5,1,2,3", beta=0)
+    assert found["other_rate"].to_list() == pytest.approx([0, 0, 1 / 6, 1 / 6])
+    assert counts == ([6, 6] if "softcap" in head else [1, 1])
 
 
 @pytest.mark.parametrize("name", ["plain", "vcd", "olm", "bias", "pba", "debias"])
