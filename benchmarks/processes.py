@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import click
 
@@ -16,9 +16,9 @@ class Cost(NamedTuple):
     gigabytes: float
 
 
-def measure(arguments: list[str], cpu: bool) -> Cost:
+def measure(arguments: list[str], cpu: bool, stdout: IO[bytes] | int = subprocess.DEVNULL) -> Cost:
     start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen([sys.executable, *arguments], stdout=stdout) as process:
         _, status, usage = os.wait4(process.pid, 0)
     seconds = usage.ru_utime + usage.ru_stime if cpu else time.perf_counter() - start
     if status:
