@@ -7,54 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.slow_captions import SlowStream, decode, generate, job_for
-from mirage_shared import recipes
+from benchmarks.slow_captions import SlowStream, decode, generate
 from mirage_shared.decoders.registry import all_decoders, find_decoder
 from mirage_shared.decoders.sources import Vocabulary
 from mirage_shared.decoders.step import next_tokens
-from mirage_shared.questions.sources import load_data
 from stage1_extract import condition
-from stage1_extract.captioning import cohort
-from stage1_extract.conditions.registry import CONDITIONS
-from stage1_extract.data.subjects import select
 from stage1_extract.engine.plain import plain_pass
 from stage1_extract.models.readouts import Layers
 from stage2_decode import decoder
-from tests.stage1_extract.engine.test_packed import PACKED
+from tests.stage1_extract.test_pretend_cuda import PACKED
 
 TOKENS = 10
-FAMILIES = list(dict.fromkeys(name.partition(":")[0] for name in PACKED))
 
 
 def contrast(step, clean, other):
     return 2 * clean - other
-
-
-@pytest.fixture(autouse=True)
-def _in_small_steps(monkeypatch):
-    monkeypatch.setattr(cohort, "_GROWTH", 3)
-    before = dict(CONDITIONS), dict(recipes.USERS)
-    with torch.inference_mode():
-        yield
-    for now, then in zip((CONDITIONS, recipes.USERS), before, strict=True):
-        now.clear()
-        now.update(then)
-
-
-@pytest.fixture
-def slowly(loaded, scenes):
-    """For each image: the model, the image's hash, and a function from a condition to its job."""
-
-    def slowly(family="smolvlm"):
-        setup, model = loaded(family)
-        for subject in select(load_data([str(scenes)]), []).subjects:
-            yield (
-                model,
-                subject.picture.hash,
-                lambda name, s=subject: job_for(setup, model, s, "Describe it.", name),
-            )
-
-    return slowly
 
 
 def whole_passes(model, job):
@@ -62,7 +29,7 @@ def whole_passes(model, job):
     return lambda tokens: plain_pass(model, replace(job, tokens=job.tokens.extended(tokens))).logits
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, "gemma3"])
+@pytest.mark.parametrize("family", [*PACKED, "llava_next", "gemma3"])
 def test_greedy_captions_are_those_of_generate_and_a_contrast_is_a_slow_loops(family, write, slowly):
     found = write(family, decoder="plain,vdd")
     for model, image, job in slowly(family):
