@@ -10,6 +10,7 @@ from stage2_decode.display.records import FOR_READING, frame
 from stage2_decode.loading.contents import info_records
 from stage2_decode.pipeline import resolve
 from stage2_decode.plan.request import Decoders, Request, user_path
+from stage2_decode.scoring.collapse import warn_of_collapse
 from stage2_decode.scoring.evaluation import evaluate
 from stage2_decode.scoring.results import Result
 
@@ -35,7 +36,9 @@ def decode_results(request: Request, answers: str | Path | None = None) -> list[
     if answers is not None:
         comparisons = iter(held := list(comparisons))
         write_answers(held, user_path(answers))
-    return [result for each in comparisons for result in evaluate(each, each.runs, request.seeds)]
+    results = [result for each in comparisons for result in evaluate(each, each.runs, request.seeds)]
+    warn_of_collapse(result[:3] for result in results)
+    return results
 
 
 def paper_text(request: Request, format: str, answers: str | Path | None = None) -> str:
@@ -54,6 +57,7 @@ def paper_text(request: Request, format: str, answers: str | Path | None = None)
             )
         results += evaluate(comparison, comparison.runs)
         known |= comparison.questions.known
+    warn_of_collapse(result[:3] for result in results)
     return paper_table(results, known).text(format)
 
 
