@@ -1,4 +1,5 @@
 import json
+from copy import copy
 from functools import cache
 from math import log
 
@@ -8,10 +9,13 @@ import torch
 from mirage_shared.cache.store import Cache
 from mirage_shared.errors import MirageError
 from mirage_shared.presets import PRESETS
+from mirage_shared.questions.sources import load_data
 from stage1_extract.conditions.registry import parse_variant
 from stage1_extract.engine.editing import raise_faults
 from stage1_extract.engine.packed import packed_pass
 from stage1_extract.engine.plain import plain_pass
+from stage1_extract.engine.runner import Runner
+from stage1_extract.models.setups import resolve_setup
 from stage2_decode import decode
 from tests.stage1_extract import slow_edits as slow
 from tests.stage1_extract.scenes import THINGS, ask, make_jobs
@@ -56,6 +60,25 @@ def test_each_method_equals_its_slow_definition(family, loaded, scenes):
                     plain_pass(model, jobs[3 + at]).logits, expected, atol=1e-4, rtol=0
                 )
     assert moved.min() > 0.01, "an edit that changes nothing proves nothing"
+
+
+@torch.inference_mode()
+def test_each_method_equals_its_slow_definition_on_the_real_smolvlm(monkeypatch):
+    setup = resolve_setup("smolvlm", dtype="float32", device="cpu")
+    model, (sample,) = setup.load(), load_data(["sample"])
+    names = ["vaf", "pai", "memvr", "vista", "avisc"]
+    image = sample.folder / sample.questions[0].image
+    jobs = make_jobs(setup, model, image, [ask("cat"), ask("car")], ["clean", "text-only", *names])
+    tower, runner = model.network.model.vision_model, Runner(model, True, set(), {})
+    seen = tower(jobs[0].view.inputs["pixel_values"][0])
+    monkeypatch.setattr(tower, "forward", lambda *_, **options: copy(seen))  # most of each pass's time
+    (done,) = runner.run([jobs[2:4] + jobs[7:]])
+    assert not {"vaf", "pai"} & {variant.entry.name for variant in runner.apart}
+    given = {"memvr": (6, 14), "vista": (jobs[8],)}
+    for name, found in zip(names, done.logits[-5:], strict=True):
+        expected = getattr(slow, name)(model, jobs[7], *given.get(name, ()))
+        assert (expected - done.logits[2]).abs().max() > 0.01, name
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=0, msg=name)
 
 
 @torch.inference_mode()

@@ -97,6 +97,31 @@ def test_each_kind_of_edit_changes_its_own_rows_whatever_shares_its_pass(family,
             assert (logits[index] - logits[len(jobs) // 2]).abs().max() > 0.01
 
 
+@pytest.mark.parametrize(
+    "family", ["llava_original", "instructblip", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "internvl"]
+)
+@torch.inference_mode()
+def test_every_other_family_that_packs_takes_each_kind_of_edit(family, loaded, scenes):
+    def doubling(model):
+        (layers,) = (each for each in model.modules() if each is ours.decoder.layers)
+        with layers[1].register_forward_pre_hook(lambda _, args: (2 * args[0], *args[1:])):
+            yield
+
+    names = [
+        register(lambda scores, at: scores + 2 * at.image if at.layer in (1, 3) else scores, rows="text"),
+        register(lambda hidden, at: 2 * hidden if at.layer == 1 else hidden, "doubled"),
+        register(doubling, "hooks"),
+    ]
+    ours, jobs = jobs_for(loaded, scenes, names, family, THINGS[1:])
+    runner = Runner(ours, True, {job.variant for job in jobs}, {})
+    found = {job: row for done in runner.run([jobs]) for job, row in zip(done.jobs, done.logits, strict=True)}
+    for scores, hidden, hooks in jobs[:3], jobs[3:]:
+        torch.testing.assert_close(found[scores], slow_scores(ours, scores, "text"), atol=1e-4, rtol=0)
+        torch.testing.assert_close(found[hidden], found[hooks], atol=1e-4, rtol=0)
+        clean = slow.forward(ours, scores)
+        assert min((found[job] - clean).abs().max() for job in (scores, hidden)) > 1e-3
+
+
 def test_an_edit_costs_only_its_rows_and_only_from_its_first_change(loaded, scenes):
     model, jobs = jobs_for(loaded, scenes, ["clean", "vaf:first=2:last=2"], "llava")
     lengths = []
