@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mirage_shared.arrays import Mask
-from mirage_shared.decoders.choice import Wish, wishes
+from mirage_shared.decoders.choice import wishes
+from mirage_shared.decoders.registry import Decoder
 from mirage_shared.decoders.settings import check_settings_apply, sweeps
 from mirage_shared.errors import log
 from mirage_shared.plugins import load_plugins
-from stage2_decode.loading.coverage import Reading, line_up
+from stage2_decode.loading.coverage import Reading, line_up, undisplaced
 from stage2_decode.loading.data import CachedData, read_tables
 from stage2_decode.loading.lookup import NotCached, choose_data, choose_setups
 from stage2_decode.loading.question_file import QuestionFile
@@ -31,7 +32,7 @@ def resolve(
     """
     load_plugins(request.plugins)
     settings = sweeps(request)
-    plans = _plan(request, wishes(request, list(settings)))
+    plans = _plan(request, list(settings))
     served = list(dict.fromkeys(reading.decoder for _, _, readings in plans for reading in readings))
     check_settings_apply(request, served)
     if request.select and not request.tuned:
@@ -48,9 +49,10 @@ def resolve(
     return (select(each, request.select, request.tuned) if request.select else each for each in found)
 
 
-def _plan(request: Request, wished: Sequence[Wish]) -> list[_Plan]:
+def _plan(request: Request, decoders: Sequence[Decoder]) -> list[_Plan]:
     cache, everything = read_setups(request.cache)
     setups = choose_setups(request, everything)
+    wished = wishes(request, undisplaced(request, setups, decoders))
     cached = read_tables(cache, {table for setup in setups for table in setup.tables})
     chosen = choose_data(request, cached, setups[0].label)
     plans: list[_Plan] = []

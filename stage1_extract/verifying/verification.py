@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mirage_shared import recipes
 from mirage_shared.cache.store import Cache
 from mirage_shared.decoders.registry import Decoder, all_decoders
 from mirage_shared.decoders.sources import Vocabulary
@@ -62,7 +63,7 @@ def verify(
 ) -> list[Verification]:
     """Run `generate` under each built-in decoder that the cache can serve, greedily and at its defaults."""
     request = Request.among(locals())
-    built_in = [decoder for decoder in all_decoders() if decoder.is_built_in]
+    built_in = [d for d in all_decoders() if d.is_built_in and recipes.USERS.keys().isdisjoint(d.conditions)]
     used = {name for decoder in built_in for name in decoder.conditions}
     setup, named = request.setup, request.variants([name for name in CONDITIONS if name in used])
     inventory = Inventory(Cache(cache).setup(setup.entry), named)

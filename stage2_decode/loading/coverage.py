@@ -22,6 +22,24 @@ class Reading(NamedTuple):
     variants: tuple[Entry, ...]
 
 
+def undisplaced(
+    request: Request, setups: Sequence[CachedSetup], decoders: Sequence[Decoder]
+) -> list[Decoder]:
+    """A user's condition may have a built-in's name. A built-in decoder reads it only if named."""
+    own = {*recipes.USERS, *(v.name for setup in setups for v in setup.asked if recipes.is_unchecked(v))}
+    kept = []
+    for decoder in decoders:
+        taken = [name for name in decoder.conditions if decoder.is_built_in and name in own]
+        if taken:
+            log.warning(
+                "%s is a condition of your own, and not the one that the built-in decoder %s was made for%s.",
+                *(taken[0], decoder.name, "" if request.decoders else ", so that decoder is left out"),
+            )
+        if request.decoders or not taken:
+            kept.append(decoder)
+    return kept
+
+
 def line_up(
     request: Request, setup: CachedSetup, data: CachedData, wished: Sequence[Wish]
 ) -> tuple[tuple[Reading, ...], Mask]:

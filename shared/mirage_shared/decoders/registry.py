@@ -120,6 +120,8 @@ def decoder(
             raise MirageError(f"The step of the decoder {name} must name a setting that is a number.")
         constraint = None if beta is None or (base != "clean" and not beta) else float(beta)
         made = Decoder(name, function, conditions, settings, constraint, first_token_only, step)
+        if name in _REGISTERED and _REGISTERED[name].is_built_in:
+            del _REGISTERED[name]  # a user's come last, in the order of their file
         _REGISTERED[name] = vars(function)["_decoder"] = made  # its file may be run again, as a plug-in
         return function
 

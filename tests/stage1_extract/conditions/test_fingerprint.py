@@ -125,6 +125,43 @@ def test_a_released_condition_keeps_its_rows_when_a_built_in_takes_its_name(plug
     assert "The code of turned is not loaded" in caplog.text
 
 
+NAMESAKES = """
+from stage1_extract import condition
+from stage2_decode import decoder
+
+@condition
+def vaf(image): return image.rotate(90)
+
+@condition
+def layers(image): return image.rotate(180)
+
+@decoder(contrast="layers")
+def mine(clean, turned): return 2 * clean - turned
+
+@decoder(contrast="layers")
+def dola(clean, turned): return 2 * clean - turned
+"""
+
+
+def test_a_users_method_stands_in_the_place_of_a_later_built_in(run, tmp_path, monkeypatch, caplog):
+    (plugin := tmp_path / "namesakes.py").write_text(NAMESAKES)
+    run(plugin=plugin, condition=["vaf", "layers"], limit_images=1)
+    options = {"cache": tmp_path / "cache", "condition": "vaf", "strategy": "sample"}
+    found = decode(plugin=plugin, **options)
+    read = [pair for pair in found.select("decoder", "condition").rows() if pair[1] != "clean"]
+    assert read == [("plain", "vaf"), ("mine", "layers"), ("dola", "layers")]
+    assert found["accuracy"][-1] == found["accuracy"][-2]
+    assert "the built-in decoder deco was made for, so that decoder is left out" in caplog.text
+
+    monkeypatch.setattr(recipes, "USERS", {})  # as in a later command, with no --plugin
+    assert {"vaf", "deco"}.isdisjoint(decode(**options)["decoder"])
+    assert decode("vaf", **options)["accuracy"].item() == found["accuracy"][1]
+    assert (
+        "vaf is a condition of your own, and not the one that the built-in decoder vaf was made for."
+        in caplog.text
+    )
+
+
 def test_a_decoder_function_may_come_with_the_plugin_that_defines_it(plugin):
     function = runpy.run_path(str(plugin))["speckle"]
     assert [accuracy(plugin, function) for _ in range(2)] == [ACCURACY] * 2
