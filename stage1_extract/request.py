@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mirage_shared.cache.store import Cache
 from mirage_shared.errors import log
@@ -17,8 +17,9 @@ from mirage_shared.questions.sources import load_data
 from stage1_extract.conditions.registry import Variant, parse_variants
 from stage1_extract.data.downloads import arrived
 from stage1_extract.data.subjects import Selection, select
-from stage1_extract.models.devices import device_name
-from stage1_extract.models.setups import Setup, resolve_setup
+
+if TYPE_CHECKING:
+    from stage1_extract.models.setups import Setup
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -66,8 +67,10 @@ class Request:
         return find_preset(self.preset) if self.preset else None
 
     @cached_property
-    def setup(self) -> Setup:
-        """Every run needs this first, so it says where the model runs."""
+    def setup(self) -> "Setup":
+        """Every run needs this first, so it says where the model runs. It is what loads torch."""
+        from stage1_extract.models.setups import resolve_setup
+
         setup = resolve_setup(
             str(self.model),
             preset=self.chosen_preset,
@@ -77,7 +80,7 @@ class Request:
             dtype=self.dtype,
             device=self.device,
         )
-        card = f" ({device_name(setup.device)})" if setup.device.type == "cuda" else ""
+        card = f" ({setup.device_name})" if setup.device.type == "cuda" else ""
         log.warning(
             "%s runs on %s%s in %s.", setup.entry.name, setup.device, card, setup.entry.settings["dtype"]
         )

@@ -15,7 +15,8 @@ FORBIDDEN = {
 # Each part may import those before it, and none after it. docs/architecture.md says what each does.
 ORDER = {
     "stage1_extract": """
-        progress data conditions models request engine store verifying captioning extraction catalogue cli
+        progress data conditions models request engine store verifying captioning computing extraction
+        catalogue cli
     """,
     "stage2_decode": """
         plan loading exact scoring display pipeline answers auditing captioning reporting api cli
@@ -55,3 +56,8 @@ def test_a_plugin_for_both_stages_loads_with_neither_stages_libraries():
         "print(sorted({'torch', 'PIL', 'polars'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_question_file_is_refused_before_torch_is_loaded():
+    code = "import sys; from stage1_extract import cli, extract; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -137,7 +137,7 @@ class _Job:
     def _write(self, batch: Batch, model: Model, advance: Callable[[int], None]) -> bool:
         """False if the memory ran out. Whatever stops it, every caption that has ended is committed."""
         rows: dict[Method, list[Written]] = defaultdict(list)
-        committed_at, notes = time.monotonic(), made_with(model.device)
+        committed_at, notes = time.monotonic(), made_with(self.setup.device_name)
 
         def commit() -> None:
             for method in list(rows):

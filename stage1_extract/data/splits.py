@@ -9,13 +9,10 @@ from pathlib import Path
 from mirage_shared.errors import MirageError, log
 from mirage_shared.naming import digest
 from mirage_shared.questions.built_in import SPLITS
+from mirage_shared.questions.coco import read_annotations
 from mirage_shared.writing import write_files
 
-MAX_BYTES = 2**30  # COCO's largest, instances_train2017.json, is under half of this
-
 Objects = dict[str, list[str]]  # an image's file name, and the names of the objects in it
-
-_FIELDS = {"images", "annotations", "categories", "id", "file_name", "name", "image_id", "category_id"}
 
 
 def build_questions(
@@ -103,19 +100,14 @@ def _probes(
 def _read_objects(path: Path) -> tuple[Objects, list[str]]:
     """Each image's objects in the order of their annotations, and every kind that some image shows."""
     mend = "Give a COCO instances file, with images, annotations and categories."
+    coco = read_annotations(path)
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise MirageError(f"{path} is over the limit of {MAX_BYTES >> 20:,} MiB. Use a part of it.")
-        # Outlines are most of the file, and are dropped as they are read.
-        coco = json.loads(path.read_bytes(), object_pairs_hook=lambda p: {k: v for k, v in p if k in _FIELDS})
         files = {str(image["id"]): image["file_name"].strip() for image in coco["images"]}
         kinds = {str(kind["id"]): kind["name"].strip() for kind in coco["categories"]}
         pairs = [(str(row["image_id"]), str(row["category_id"])) for row in coco["annotations"]]
-    except OSError as error:
-        raise MirageError(f"Cannot read {path}: {error.strerror}. {mend}") from None
     except KeyError as error:
         raise MirageError(f"{path} lacks the field {error}. {mend}") from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (TypeError, AttributeError) as error:
         raise MirageError(f"{path} is not COCO-format JSON ({error}). {mend}") from None
     if len(files) < len(coco["images"]) or len(kinds) < len(coco["categories"]):
         raise MirageError(f"{path} gives one id to two images or two categories. Give each its own.")

@@ -16,7 +16,7 @@ from stage1_extract.conditions.registry import Prompt
 from stage1_extract.models.base import Model
 from stage1_extract.models.chat import Chat
 from stage1_extract.models.checkpoint import Checkpoint
-from stage1_extract.models.devices import DTYPES, choose_device, choose_dtype, out_of_memory
+from stage1_extract.models.devices import DTYPES, choose_device, choose_dtype, device_name, out_of_memory
 from stage1_extract.models.instructblip import InstructBlip
 from stage1_extract.models.internvl import InternVL
 from stage1_extract.models.llava import Llava
@@ -57,6 +57,10 @@ class Setup:
     family: type[Model]
     checkpoint: Checkpoint
     device: torch.device
+
+    @property
+    def device_name(self) -> str:
+        return device_name(self.device)
 
     def prompt(self, question: str) -> Prompt:
         """The default instruction gives way to one that the question already ends with."""

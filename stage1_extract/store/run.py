@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-import torch
-
 from mirage_shared.errors import MirageError
-from stage1_extract.models.devices import device_name
 
 
 @dataclass(frozen=True)
@@ -26,8 +23,8 @@ def require_writable(folder: Path) -> None:
         raise MirageError(f"Cannot write a cache under {nearest}. Choose another --cache.")
 
 
-def made_with(device: torch.device) -> dict[str, str]:
-    found = {"device": device_name(device)}
+def made_with(device: str) -> dict[str, str]:
+    found = {"device": device}
     for package in ("mirage-audit", "torch", "transformers", "pillow"):
         try:
             found[package] = version(package)

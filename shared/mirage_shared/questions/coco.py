@@ -9,6 +9,7 @@ from mirage_shared.errors import MirageError
 from mirage_shared.questions.built_in import downloads
 
 MAX_BYTES = 2**30  # COCO's largest is 450 MB
+MAX_VALUES = 20_000_000  # besides outlines. COCO's largest has under half as many.
 
 # Nine tenths of an instances file, and nearly all the time and memory of parsing it.
 _OUTLINES = re.compile(r'"(?:segmentation|counts|bbox)":\s*\[[^"{}]*\]')
@@ -29,7 +30,10 @@ def chair_files() -> list[Path]:
 
 def parse_annotations(content: bytes) -> Any:
     """A JSON file, less any outlines of objects."""
-    return json.loads(_OUTLINES.sub('"outline":0', content.decode("utf-8-sig")))
+    text = _OUTLINES.sub('"outline":0', content.decode("utf-8-sig"))
+    if sum(map(text.count, ",[{")) > MAX_VALUES:
+        raise ValueError(f"it has more than {MAX_VALUES:,} values, the limit")
+    return json.loads(text)
 
 
 def read_annotations(path: Path) -> Any:
@@ -40,4 +44,4 @@ def read_annotations(path: Path) -> Any:
     except OSError as error:
         raise MirageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError) as error:
-        raise MirageError(f"{path} is not one whole JSON value in UTF-8 ({error}). Mend it.") from None
+        raise MirageError(f"{path} cannot be read as JSON in UTF-8: {error}. Mend it.") from None

@@ -72,7 +72,7 @@ def test_the_seed_decides_and_other_questions_are_never_overwritten(tmp_path, sc
     [
         ("", "", "No image .* shows 3"),
         ('"categories"', '"licenses"', "lacks the field 'categories'"),
-        ("]}", "", "not COCO-format JSON"),
+        ("]}", "", "cannot be read as JSON"),
         ('"image_id": 1', '"image_id": 7', "annotation 2: image_id 7"),
         ('"id": 1, "file', '"id": 0, "file', "one id to two"),
     ],
@@ -82,3 +82,10 @@ def test_unusable_annotations(tmp_path, old, new, message):
     file.write_text(file.read_text().replace(old, new))
     with pytest.raises(MirageError, match=message):
         build_questions(file, tmp_path)
+
+
+def test_annotations_with_too_many_values_are_refused_unparsed(tmp_path, monkeypatch):
+    monkeypatch.setattr("mirage_shared.questions.coco.MAX_VALUES", 10)
+    (tmp_path / "a.json").write_text('{"images": [' + "{}," * 6)
+    with pytest.raises(MirageError, match="more than 10 values"):
+        build_questions(tmp_path / "a.json", tmp_path)

@@ -123,7 +123,7 @@ def test_a_scorers_output_brings_its_own_truth():
         ([{"image_id": 7, "caption": "A cat."}], {"7": ["tvmonitor"]}, "'tvmonitor' is none of COCO's 80"),
         ([{"image_id": 7, "caption": "A cat."}], {"7": "cat"}, "must be a list"),
         ([{"image_id": 7, "caption": "A cat."}], [1], "neither COCO's annotations"),
-        ([{"image_id": 7, "caption": "A cat."}], "{", "not one whole JSON value"),
+        ([{"image_id": 7, "caption": "A cat."}], "{", "cannot be read as JSON"),
         ([{"image_id": 7, "caption": "A cat."}], None, "extract fetch --data chair"),
         (
             [{"image_id": 7, "caption": "A"}, {"image_id": "007", "caption": "B"}],
