@@ -2,9 +2,10 @@
 
 In bfloat16 on a CPU without AMX, torch's fused attention and its tanh GELU pass over the bfloat16 matrix
 instructions, and take as long as all of a small vision tower's linear layers. In float32, that GELU still
-takes a third as long as the product before it, and next to nothing inside it.
+takes a third as long as the product before it, and on AVX2 oneDNN's takes twice that.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -21,11 +22,6 @@ def prefers_plain_products(like: Tensor) -> bool:
     if not like.is_cpu or like.dtype != torch.bfloat16:
         return False
     return torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported()
-
-
-def has_prepared_linear(like: Tensor) -> bool:
-    x86 = like.is_cpu and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return x86 and torch.backends.mkldnn.is_available() and like.dtype == torch.float32
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
@@ -86,6 +82,15 @@ def prepared_linear(linear: nn.Linear, gelu: bool = False) -> Callable[[Tensor],
     return lambda hidden: torch.ops.mkldnn._linear_pointwise(
         hidden, weight, linear.bias, after, [], "tanh" * gelu
     )
+
+
+def gelu_in_place(states: Tensor) -> Tensor:
+    """The tanh GELU as x sigmoid(2u), a few rows at a time so that they stay in the processor's cache."""
+    scale = math.sqrt(8 / math.pi)
+    constant = states.new_tensor(scale)
+    for rows in states.view(-1, states.shape[-1]).split(16):
+        rows.mul_(constant.addcmul(rows, rows, value=0.044715 * scale).mul_(rows).sigmoid_())
+    return states
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from mirage_shared.naming import Value
 from stage1_extract.models.base import View
 from stage1_extract.models.chat import Chat
 from stage1_extract.models.checkpoint import Checkpoint
-from stage1_extract.models.kernels import attention_set_to, has_prepared_linear, prepared_linear
+from stage1_extract.models.kernels import attention_set_to, gelu_in_place, prepared_linear
 
 
 class SmolVLM(Chat):
@@ -47,11 +47,12 @@ class SmolVLM(Chat):
     @cached_property
     def routes(self) -> dict[nn.Module, Callable[[Tensor], Any]]:
         routes, tower = super().routes, self.network.model.vision_model
-        prepared = bool(routes) or (self.is_small_on_cpu and has_prepared_linear(self.head.weight))
-        if prepared and tower.config.hidden_act == "gelu_pytorch_tanh":
-            for layer in tower.encoder.layers:
+        for layer in tower.encoder.layers if tower.config.hidden_act == "gelu_pytorch_tanh" else ():
+            if layer.mlp.fc1 in routes:
                 routes[layer.mlp.fc1] = prepared_linear(layer.mlp.fc1, gelu=True)
                 routes[layer.mlp.activation_fn] = lambda done: done
+            elif self.device.type == "cpu" and self.dtype == torch.float32:
+                routes[layer.mlp.activation_fn] = gelu_in_place
         return routes
 
     @contextmanager

@@ -37,3 +37,11 @@ def test_the_faster_routes_equal_a_plain_pass_in_float32(checkpoint, scenes, mon
     assert not any("forward" in vars(module) for module in model.network.modules())
     for job, found in zip(jobs, logits, strict=True):
         torch.testing.assert_close(found, plain_pass(model, job).logits, atol=1e-4, rtol=0)
+
+
+def test_the_gelu_in_place_equals_torchs():
+    states = torch.cat([torch.linspace(-30, 30, 3996), torch.tensor([-1e30, -1e4, 1e4, 1e30])]).view(
+        2, 20, 100
+    )
+    expected = torch.nn.functional.gelu(states, approximate="tanh")
+    torch.testing.assert_close(kernels.gelu_in_place(states), expected, atol=1e-6, rtol=1e-6)
