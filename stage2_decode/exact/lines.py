@@ -48,16 +48,24 @@ def of_lines(
     offsets = constants - slopes @ [each.normaliser for each in conditions]  # from logits to scores
     ceilings, log_sums = np.empty(best.shape), np.empty((len(temperatures), *best.shape))
     stretches, shown = list(_stretches(slopes)), stored.views[0].tokens[:-1].T
-    bounding = not temperatures and len(conditions) == 2 and conditions[0].head.is_linear
-    for chunk in chunks:
-        doubtful = chunk
-        if bounding:
-            ceilings[:, chunk] = _bounds(conditions, stored, chunk, slopes) + constants[:, chunk]
-            doubtful = chunk[~(ceilings[:, chunk] < best[:, chunk]).all(axis=0)]
-            bounding = len(doubtful) < len(chunk) / 2  # or it costs more than it saves
-            if not len(doubtful):
-                continue
-        for question, *rows in zip(doubtful, *(each.rebuild(doubtful) for each in conditions), strict=True):
+
+    def in_doubt() -> Iterator[Indices]:
+        """Greedy choice needs no more than a bound, where a stored token beats it."""
+        waiting, bounding = np.arange(0), not temperatures and len(conditions) == 2
+        for chunk in chunks:
+            doubtful = chunk
+            if bounding and conditions[0].head.is_linear:
+                ceilings[:, chunk] = _bounds(conditions, stored, chunk, slopes) + constants[:, chunk]
+                doubtful = chunk[~(ceilings[:, chunk] < best[:, chunk]).all(axis=0)]
+                bounding = len(doubtful) < len(chunk) / 2  # or it costs more than it saves
+            if len(waiting) + len(doubtful) > len(chunk):  # the head is slow on a few questions
+                yield waiting
+                waiting = waiting[:0]
+            waiting = np.concatenate([waiting, doubtful])
+        yield waiting
+
+    for some in filter(len, in_doubt()):
+        for question, *rows in zip(some, *(each.rebuild(some) for each in conditions), strict=True):
             rest = np.ones(len(rows[0]), bool)
             rest[shown[question]] = False
             logits = np.stack([row[rest] for row in rows])
