@@ -85,3 +85,10 @@ def test_a_format_1_cache_gives_the_same_results(index):
     expected = json.loads(CACHE.with_suffix(".json").read_text())[index]
     found = decode(cache=CACHE, **RUNS[index]).select(list(expected[0])).to_dicts()
     assert found == [pytest.approx(record, abs=1e-5) for record in expected]
+
+
+def test_a_cache_with_read_outs_gives_the_same_results():
+    cache = HERE / "fixtures/format-1-readouts"
+    expected = json.loads((cache / "expected.json").read_text())
+    found = decode("dola:beta=0.2,deco,vista", cache=cache, strategy="sample").select(list(expected[0]))
+    assert found.to_dicts() == [pytest.approx(record, abs=1e-7) for record in expected]
