@@ -58,7 +58,21 @@ def test_answers_and_margins_are_the_definitions(extracted, name):
         )
         assert np.array(found) == pytest.approx(np.array([p[:, yes].sum(1), p[:, no].sum(1)]), abs=1e-4)
         margins = scores[:, yes].max(1) - scores[:, no].max(1)
-        assert comparison.margin(run) == pytest.approx(margins, abs=1e-4)
+        weight = 1 + run.settings.get("alpha", 0)  # of the logits, each of which is held to 1e-4
+        assert comparison.margin(run) == pytest.approx(margins, abs=weight * 1e-4)
+
+
+def test_every_stored_read_out_is_the_stock_models(extracted):
+    cache, _, _, stock = extracted
+    comparison = compare(cache, "deco")
+    stored, questions = comparison._stored(comparison.runs[0].variants[1]), comparison._pair
+    tokens, _ = stored.top(questions, 64)
+    for norm, layer in np.ndindex(2, stored.layers):
+        (found,) = stored.readouts([layer], bool(norm))
+        expected = np.array([slow_layers.log_softmax(early[norm, layer]) for _, early in stock]).T
+        assert found.find(questions, tokens) == pytest.approx(
+            np.take_along_axis(expected, tokens, 0), abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("name", SWEEPS)
@@ -105,6 +119,12 @@ def test_a_record_says_which_layers_were_read_and_how(extracted):
         ("dola", 0, 3, False),
         ("deco", 3, 3, True),
     ]
+
+
+def test_the_first_layer_is_swept_and_selected(extracted):
+    options = {"cache": extracted[0], "first": "0:3:1", "beta": 0.5}
+    assert audit("dola", **options)["first"].to_list() == [0, 1, 2, 3]
+    assert audit("dola", select="accuracy", **options)["select"].to_list() == ["accuracy"]
 
 
 @pytest.mark.parametrize(
