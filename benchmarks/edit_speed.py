@@ -34,9 +34,9 @@ def louder(scores, at, gain=1.15, first=9):
     return scores.where(~at.image, gain * scores) if at.layer >= first else scores
 
 
-def seconds(setup, model, subjects, store, typed):
+def seconds(setup, model, subjects, store, *typed):
     """On the clock and of the processor, from image files to cache files."""
-    variants = parse_variants([typed])
+    variants = parse_variants(typed)
     work = [(subject, [(question, variants) for question in subject.questions]) for subject in subjects]
     start, busy = clock(model.device), time.process_time()
     with closing(Writer(store, model, {}, {}, lambda count: None)) as writer:

@@ -1,0 +1,57 @@
+"""What the condition `layers` adds to an extraction's time, and to LLaVA-1.5-7B's cache of POPE.
+
+python -m benchmarks.layers_cost
+"""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import click
+import numpy as np
+import torch
+
+from benchmarks.edit_speed import seconds
+from benchmarks.extract_speed import POPE_PAIRS, VARIANTS, like_pope
+from benchmarks.llava_shape import LAYERS
+from mirage_shared.cache.readouts import SUFFIX
+from mirage_shared.cache.store import Cache
+from stage1_extract.data.subjects import select
+from stage1_extract.models.setups import resolve_setup
+from stage1_extract.models.vocabulary import token_table
+
+JOBS = {"the default conditions": [variant.entry.name for variant in VARIANTS], "clean alone": ["clean"]}
+ADDED, GIGABYTES = 0.2, 1
+STATE = 4096 * 4  # bytes of one of LLaVA's hidden states, in float32
+
+
+@click.command(help=__doc__)
+@click.option("--count", default=6, show_default=True, help="Images.")
+@click.option("--device", default="auto")
+@torch.inference_mode()
+def main(count, device):
+    setup = resolve_setup("smolvlm", device=device)
+    model = setup.load()
+    print(f"smolvlm; {model.dtype} on {model.device.type}. At most {ADDED:.0%} may be added.")
+    with tempfile.TemporaryDirectory() as folder:
+        subjects = select(like_pope(Path(folder), count), (), limit=count, skip_missing=True).subjects
+        store = Cache(folder).setup(setup.entry)
+        store.create(token_table(setup, model), {}, {})
+        seconds(setup, model, subjects[:1], store, "layers")  # a warm-up
+        for name, job in JOBS.items():
+            without, with_layers = (
+                np.array(seconds(setup, model, subjects, store, *job, *more)) for more in ([], ["layers"])
+            )
+            wall, busy = with_layers / without - 1
+            print(f"  Beside {name}, layers adds {wall:.0%} on the clock and {busy:.0%} of processor time.")
+        (variant,) = (each for each in store.variants() if each.entry.name == "layers")
+        rows, sizes = sum(len(table) for _, table in variant.parts()), Counter()
+        for path in variant.path.iterdir():
+            sizes[path.suffix] += path.stat().st_size / rows
+    llava = sizes[SUFFIX] * LAYERS / len(model.decoder.layers) + sizes[".parquet"] + STATE
+    print(f"A row has {sizes[SUFFIX]:,.0f} bytes of read-outs, and {sizes['.parquet']:,.0f} of logits.")
+    print(f"At LLaVA's depth and width, POPE is {llava * POPE_PAIRS / 1e9:.2f} GB (at most {GIGABYTES}).")
+
+
+if __name__ == "__main__":
+    main()
