@@ -11,6 +11,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from mirage_shared.arrays import Indices
 from mirage_shared.decoders.sources import Vocabulary
 from mirage_shared.decoders.step import next_tokens
 from mirage_shared.errors import MirageError
@@ -24,6 +25,7 @@ from stage1_extract.conditions.registry import Prompt
 from stage1_extract.data.subjects import Subject
 from stage1_extract.engine.ahead import ahead
 from stage1_extract.engine.check import not_finite
+from stage1_extract.engine.flow import beside
 from stage1_extract.engine.jobs import Preparer
 from stage1_extract.models.base import Model
 from stage1_extract.models.readouts import Layers
@@ -138,26 +140,15 @@ class Batch:
         rows = {stream: row for row, stream in enumerate(streams)}
         if not (finite := states.isfinite().all(dim=1).cpu()).all():
             raise not_finite(streams[int(finite.int().argmin())].job)
-        logits = self.prefill.products.head(states).cpu().numpy()
+        logits = self.prefill.products.head(states)
         alike = defaultdict(list)
         for caption in dict.fromkeys(caption for stream in streams for caption in stream.readers):
             alike[caption.method, len(caption.tokens)].append(caption)
         ended = []
         for (method, step), captions in alike.items():
-            read = list(zip(*(caption.streams for caption in captions), strict=True))  # by condition
-            tokens = next_tokens(
-                method.decoder,
-                method.settings,
-                [logits[[rows[stream] for stream in of]] for of in read],
-                self.vocabulary,
-                step,
-                method.sampler,
-                np.array([caption.uniforms[step] for caption in captions]) if method.sampler else None,
-                [
-                    self._layers(of) if v.condition.keeps_layers else None
-                    for v, of in zip(method.variants, read, strict=True)
-                ],
-            )
+            read = zip(*(caption.streams for caption in captions), strict=True)  # by condition
+            own = [logits[beside(np.array([rows[stream] for stream in of]), logits)] for of in read]
+            tokens = own[0].argmax(-1) if method.takes_likeliest else self._decode(captions, own, step)
             for caption, token in zip(captions, tokens.tolist(), strict=True):
                 caption.tokens.append(token)
                 caption.ended = token in self.model.stop_ids or len(caption.tokens) == self.max_tokens
@@ -165,6 +156,23 @@ class Batch:
         for caption in ended:
             caption.streams = []  # or the two would hold each other, and an image, until a collection
         return ended
+
+    def _decode(self, captions: Sequence[Caption], logits: Sequence[Tensor], step: int) -> Indices:
+        """The next tokens of one method's captions, from each of its conditions' logits."""
+        method = captions[0].method
+        return next_tokens(
+            method.decoder,
+            method.settings,
+            [each.cpu().numpy() for each in logits],
+            self.vocabulary,
+            step,
+            method.sampler,
+            np.array([caption.uniforms[step] for caption in captions]) if method.sampler else None,
+            [
+                self._layers([c.streams[place] for c in captions]) if variant.condition.keeps_layers else None
+                for place, variant in enumerate(method.variants)
+            ],
+        )
 
     def _layers(self, streams: Sequence[Stream]) -> Layers:
         device = self.model.head.weight.device

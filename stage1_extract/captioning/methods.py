@@ -15,6 +15,7 @@ from stage1_extract.conditions.registry import Variant, parse_variant
 
 MAX_METHODS = 1000
 RECIPE = "1"  # raise it when a correction changes the captions of the built-in decoders
+_UNCHANGED = ("plain", "vaf", "memvr")  # decoders whose scores are their one condition's logits
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,11 @@ class Method:
     @property
     def strategy(self) -> str:
         return "sample" if self.sampler else "greedy"
+
+    @property
+    def takes_likeliest(self) -> bool:
+        """Then its tokens are chosen on the device, and no logits need come to the host."""
+        return not self.sampler and self.decoder.is_built_in and self.decoder.name in _UNCHANGED
 
     @property
     def entry(self) -> Entry:

@@ -130,8 +130,12 @@ def test_draws_depend_on_the_image_and_the_seed_alone(write):
 
 
 def test_sampling_from_one_token_is_greedy(write):
-    greedy, sampled = write(), write(cache="other", strategy="sample", top_k=1)
-    assert [sampled["plain:top_k=1", *key[1:]] for key in greedy] == list(greedy.values())
+    options = {
+        "decoder": "plain,vaf,memvr",
+        "condition": ["vaf:first=1:last=2:gain=3", "memvr:first=0:last=2"],
+    }
+    greedy, sampled = write(**options), write(cache="other", strategy="sample", top_k=1, **options)
+    assert [sampled[f"{name}:top_k=1", *key] for name, *key in greedy] == list(greedy.values())
 
 
 def test_every_built_in_decoder_runs_and_the_batch_changes_nothing(write):
