@@ -80,7 +80,9 @@ def find_contests(
             contests.append(Contest(run, against or plain, (first, second) if first and second else None))
         if paths and not against:
             against = cached.only_plain()
-    return contests + [Contest(read[path], against) for path in dict.fromkeys(paths)]
+    # A pattern such as *.jsonl names the baseline too.
+    runs = (read[path] for path in dict.fromkeys(paths))
+    return contests + [Contest(run, None if run is against else against) for run in runs]
 
 
 def judge(

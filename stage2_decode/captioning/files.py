@@ -39,15 +39,23 @@ def _records(path: Path) -> Iterator[Record]:
             yield Record(path, f"sentence {number}", {column_name(key): cell for key, cell in row.items()})
 
 
+def _column(record: Record, what: str, names: Sequence[str]) -> str:
+    if found := record.column(names):
+        return found
+    raise record.error(
+        f"there is no {what} among the columns {excerpt(', '.join(record.cells))}. Call it {names[0]}."
+    )
+
+
 def _read(path: Path, name: str) -> Run:
     captions: dict[str, tuple[Caption, str]] = {}
     truth = {}
     for record in _records(path):
-        column = record.require("image", _IMAGE)
+        column = _column(record, "image", _IMAGE)
         image = record.text(column).strip()
         if not image:
             raise record.error(f"its {column} is empty. Give the image's COCO id or file name.")
-        text = record.text(record.require("caption", _TEXT))
+        text = record.text(_column(record, "caption", _TEXT))
         if len(text) > MAX_CAPTION:
             raise record.error(f"the caption is over the limit of {MAX_CAPTION:,} characters. Shorten it.")
         key = image_key(image)

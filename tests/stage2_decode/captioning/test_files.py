@@ -152,6 +152,12 @@ def test_runs_are_compared_on_the_images_in_common_or_refused(caplog):
         captions(lines("few.jsonl", dict.fromkeys(range(35, 60), "A cat.")), baseline=baseline, truth=truth)
 
 
+def test_a_baseline_among_the_files_is_scored_and_not_audited():
+    files = [lines("plain.jsonl", TEXTS), lines("mine.jsonl", TEXTS)]
+    found = captions(files, baseline=files[0], truth=save("truth.json", TRUTH))
+    assert found.select("decoder", "baseline").rows() == [("plain", None), ("mine", "plain")]
+
+
 def test_empty_looping_and_cut_captions_are_counted(caplog):
     run = lines("run.jsonl", {1: " ", 2: "It is a cat. " * 6, 3: "A cat sits on", 4: 'It says "cat."'})
     (found,) = captions(run, truth=save("truth.json", {i: ["cat"] for i in "1234"})).to_dicts()
