@@ -15,6 +15,7 @@ MAX_CAPTION = 50_000  # characters: about 12,000 tokens
 
 _IMAGE = ("image_id", "imageid", "img_id", "coco_id", *IMAGE)
 _TEXT = ("caption", "generated_caption", *RESPONSE)
+_GENERATED = tuple(name for name in _TEXT if name not in ("caption", "text", "answer"))
 _SCORERS_TRUTH = "mscoco_gt_words"
 
 
@@ -56,6 +57,10 @@ def _read(path: Path, name: str) -> Run:
         if not image:
             raise record.error(f"its {column} is empty. Give the image's COCO id or file name.")
         text = record.text(_column(record, "caption", _TEXT))
+        if "caption" in record.cells and (other := record.column(_GENERATED)) and record.text(other) != text:
+            raise record.error(
+                f"caption and {other} differ, and one may be a reference. Keep only the model's."
+            )
         if len(text) > MAX_CAPTION:
             raise record.error(f"the caption is over the limit of {MAX_CAPTION:,} characters. Shorten it.")
         key = image_key(image)

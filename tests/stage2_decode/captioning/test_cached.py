@@ -52,6 +52,20 @@ def records(*files, **options):
     return captions(files, truth="truth.json", **options).to_dicts()
 
 
+def test_the_first_releases_cache_opens():
+    """PAI wrote "In this picture I can see a cat." and "In this image there is a cup of coffee in ..."."""
+    Path("truth.json").write_text(json.dumps({"cat": ["cat"], "coffee": ["spoon"]}))
+    found = captions(cache=FIXTURES / "format-1-captions", truth="truth.json")
+    assert found.select("model", "data", "decoder", "condition", "alpha", "max_tokens").rows() == [
+        ("smolvlm", "photos", "plain", "clean", None, 14),
+        ("smolvlm", "photos", "pai", "pai + text-only", 0.1, 14),
+    ]
+    assert found.select("chair_s", "chair_i", "words", "cut_off", "gain").rows() == [
+        (1 / 2, 1 / 2, 10.5, 1, None),
+        (1 / 2, 2 / 3, 11, 1, 0),
+    ]
+
+
 def test_each_run_is_audited_against_plain_with_the_same_limit(caplog):
     cache("plain", wrong(20))
     cache("plain", wrong(0), max_tokens=64)

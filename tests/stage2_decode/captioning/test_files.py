@@ -130,6 +130,7 @@ def test_a_scorers_output_brings_its_own_truth():
             TRUTH,
             "another caption in row 1",
         ),
+        ([{"image_id": 7, "caption": "A", "prediction": "B"}], TRUTH, "one may be a reference"),
         ([{"question_id": 7, "text": "A cat."}], TRUTH, "no image among"),
         ([{"image_id": 7, "caption": ["A", "B"]}], TRUTH, "single text"),
         ([{"image_id": 7, "caption": "a " * 30_000}], TRUTH, "over the limit"),
