@@ -76,6 +76,10 @@ def find_contests(
         cached = CachedRuns(user_path(cache or "cache"), texts(model), texts(data))
         for run in cached.choose(split_lists(texts(decoder)), allow_partial):
             plain = None if against else cached.baseline(run)
+            if not (against or plain or (run.cached and run.cached.decoder.name == "plain")):
+                log.warning(
+                    "%s is not audited. Extract --decoder plain too, with the same options.", run.label
+                )
             first, second = (cached.greedy(plain), cached.greedy(run)) if plain else (None, None)
             contests.append(Contest(run, against or plain, (first, second) if first and second else None))
         if paths and not against:

@@ -84,6 +84,13 @@ def test_each_run_is_audited_against_plain_with_the_same_limit(caplog):
     assert "brief" not in table
 
 
+def test_a_run_with_no_baseline_is_scored_and_says_what_it_lacks(caplog):
+    cache("plain", wrong(20), max_tokens=64)
+    cache("vcd", wrong(10))
+    assert [(r["chair_s"], r["verdict"]) for r in records()] == [(0.5, None), (0.25, None)]
+    assert caplog.text.count("is not audited") == 1
+
+
 def test_seeds_are_averaged_and_sampling_needs_the_greedy_runs():
     cache("plain", wrong(30), wrong(34), sampled=True)
     cache("apc", wrong(20), wrong(24), sampled=True)
