@@ -1,4 +1,7 @@
-"""llama.cpp's batched decoding of a Llama model. It needs `llama-batched-bench` on PATH, and `gguf`."""
+"""llama.cpp's batched decoding of a Llama model. It needs `llama-batched-bench` on PATH, and `gguf`.
+
+Build it for the CPU at hand. conda-forge's x86 build uses no AVX, and is many times slower.
+"""
 
 import json
 import shutil

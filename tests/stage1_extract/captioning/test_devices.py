@@ -18,9 +18,8 @@ OPTIONS = {
     "limit_images": 2,
     "max_tokens": 4,
 }
-REAL = pytest.param(
-    0, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-)
+CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+REAL = pytest.param(0, id="real", marks=CUDA)  # no pretended GPU
 
 
 @pytest.fixture
