@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+import pyarrow.parquet as pq
 import torch
 
 from benchmarks.edit_speed import seconds
@@ -44,9 +45,9 @@ def main(count, device):
             )
             wall, busy = with_layers / without - 1
             print(f"  Beside {name}, layers adds {wall:.0%} on the clock and {busy:.0%} of processor time.")
-        (variant,) = (each for each in store.variants() if each.entry.name == "layers")
-        rows, sizes = sum(len(table) for _, table in variant.parts()), Counter()
-        for path in variant.path.iterdir():
+        files, sizes = list(store.path.glob("layers-*/*")), Counter()
+        rows = sum(pq.read_metadata(path).num_rows for path in files if path.suffix == ".parquet")
+        for path in files:
             sizes[path.suffix] += path.stat().st_size / rows
     llava = sizes[SUFFIX] * LAYERS / len(model.decoder.layers) + sizes[".parquet"] + STATE
     print(f"A row has {sizes[SUFFIX]:,.0f} bytes of read-outs, and {sizes['.parquet']:,.0f} of logits.")

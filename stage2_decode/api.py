@@ -48,7 +48,8 @@ def paper_text(request: Request, format: str, answers: str | Path | None = None)
             "--paper writes a table of exact scores to read. Use --format table, markdown or latex, "
             "and leave out --answers and --seeds."
         )
-    results, known = [], {}
+    results: list[Result] = []
+    known: dict[str, str] = {}
     for comparison in resolve(request):
         if len(comparison.runs) > _PAPER_ROWS:
             raise MirageError(
