@@ -38,15 +38,17 @@ def seconds(setup, model, subjects, store, *typed):
     """On the clock and of the processor, from image files to cache files."""
     variants = parse_variants(typed)
     work = [(subject, [(question, variants) for question in subject.questions]) for subject in subjects]
+    runner = Runner(model, True, set(), {})
+    runner.lanes = 1  # a few images' clean rows are one pass, which would leave the other lane idle
     start, busy = clock(model.device), time.process_time()
     with closing(Writer(store, model, {}, {}, lambda count: None)) as writer:
-        for done in Runner(model, True, set(), {}).run(prepare(setup, model, work)):
+        for done in runner.run(prepare(setup, model, work)):
             writer.add(done)
     return clock(model.device) - start, time.process_time() - busy
 
 
 @click.command(help=__doc__)
-@click.option("--count", default=12, show_default=True, help="Images.")
+@click.option("--count", default=5, show_default=True, help="Images.")
 @click.option("--device", default="auto")
 @torch.inference_mode()
 def main(count, device):

@@ -140,16 +140,17 @@ def counted_at_full_depth(subjects, rows):
 @click.argument("name", type=click.Choice(["smolvlm", "llava"]))
 @click.option("--data", multiple=True, help="Real question files, in place of ones of POPE's shape.")
 @click.option("--images", type=Path, multiple=True)
+@click.option("--count", default=16, show_default=True, help="Images, for smolvlm.")
 @click.option("--device", default="auto")
 @click.option("--gpu-gigabytes", default=24.0, show_default=True, help="The memory that our pass may use.")
 @torch.inference_mode()
-def main(name, data, images, device, gpu_gigabytes):
+def main(name, data, images, count, device, gpu_gigabytes):
     log.addFilter(lambda record: "Yes and no" not in record.msg)  # random weights say neither
     place = choose_device(device)
     on_gpu = place.type == "cuda"
     if name == "smolvlm":
         setup, layers = resolve_setup(name, device=device), None
-        model, count, careful_count, field_count = setup.load(), 40, 3, 3
+        model, careful_count, field_count = setup.load(), 2, 2
     else:
         setup, layers = llava_setup(place), LAYERS if on_gpu else 6
         model = LlavaShape(layers, DTYPES[choose_dtype("auto", place, "float16")], place)
