@@ -81,7 +81,7 @@ def paper_table(results: Sequence[Result], known: Mapping[str, str]) -> Table[Pa
 
     columns: list[Column[PaperRow]] = [Column("Method", lambda row: row.method, numeric=False)]
     columns += [column(title, metric) for title in titles for metric in _METRICS]
-    return Table(columns, rows, [*_notes(results, names), *notes_on(results)], lambda row: row.heading)
+    return Table(columns, rows, [*_notes(results, names, where), *notes_on(results)], lambda row: row.heading)
 
 
 def _block(heading: str, block: Mapping[str, Mapping[str, list[Result]]]) -> list[PaperRow]:
@@ -121,19 +121,21 @@ def _names(methods: Sequence[Method]) -> list[str]:
     return names
 
 
-def _notes(results: Sequence[Result], names: Sequence[str]) -> list[str]:
+def _notes(results: Sequence[Result], names: Sequence[str], where: Mapping[str, Place]) -> list[str]:
     notes = [
         "Accuracy and F1, in percent. The best of each column is marked. A mean weighs its splits equally."
     ]
     several = len({result.method.model for result in results if result.method.decoder}) > 1
-    settings = {}
+    settings: dict[str, None] = {}
     for (method, *_), name in zip(results, names, strict=True):
         variant = method.condition if method.condition and ":" in method.condition else ""
         variant *= variant not in name
         if own := f"{variant} {settings_text(method)}".strip():
             settings[f"{name}{f' on {method.model}' * several}: {own}"] = None
     partial = {
-        f"{r.extent.data} {min(r.extent.coverage, 0.999):.1%}": None for r in results if r.extent.coverage < 1
+        f"{where[r.extent.data]} {min(r.extent.coverage, 0.999):.1%}": None
+        for r in results
+        if r.extent.coverage < 1
     }
     notes += [f"Settings. {'; '.join(settings)}."] * bool(settings)
     return notes + [f"Only a part of these data is scored: {', '.join(partial)}."] * bool(partial)

@@ -9,7 +9,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Generic, TypeVar
 
@@ -25,6 +25,7 @@ _LATEX = str.maketrans(
 # Widths, in points of 10-point type. The line is an `article`'s, less a paragraph's indent.
 _LINE, _SMALL, _GAP, _NARROWEST = 330, 0.85, 7.1, 110
 _SMALL_LINE = _LINE / _SMALL
+_ROWS = 40  # on its page, under two rows of titles
 _POINTS = dict.fromkeys(string.ascii_lowercase, 5.6) | {"m": 8.4, "w": 7.3, "M": 9.2, "W": 10.3, "%": 8.4}
 _POINTS |= (
     dict.fromkeys("0123456789aceogzv/", 5.1) | dict.fromkeys("frst() ", 4) | dict.fromkeys("ijl.,:;[]", 3)
@@ -62,6 +63,10 @@ class Table(Generic[Row]):
             (heading, [[column.cell(row) for column in self.shown] for row in rows])
             for heading, rows in groupby(self.rows, self.heading)
         ]
+
+    def spans(self) -> list[tuple[str, int]]:
+        """Each title that columns share, or none, and how many they are."""
+        return [(over, len(list(of))) for over, of in groupby(column.over for column in self.shown)]
 
     def text(self, format: str) -> str:
         return {"table": self._terminal, "markdown": self._markdown, "latex": self._latex}[format]()
@@ -107,16 +112,18 @@ class Table(Generic[Row]):
         return "\n\n".join(["\n".join(f"| {' | '.join(row)} |" for row in rows), *map(escaped, self.notes)])
 
     def _latex(self) -> str:
-        """One too wide for an `article` is set smaller, with long texts wrapped, and if need be in pieces."""
+        """One too large for an `article` is set smaller, with long texts wrapped, and perhaps in pieces."""
         under = Counter(column.over for column in self.shown)
         needs = [
             max(_points(c.over) / under[c.over], *map(_points, [c.title, *map(c.cell, self.rows)]))
             for c in self.shown
         ]
         widest = max([sum(needs) + 12 * len(needs), *(_points(self.heading(row)) + 12 for row in self.rows)])
-        lines = self._tabular(dict(enumerate(needs)), math.inf)
-        if self.fits and widest > _LINE:
-            pieces = [self._tabular(piece, _SMALL_LINE - _GAP) for piece in self._pieces(needs)]
+        whole = self._tabulars(dict(enumerate(needs)), math.inf, _ROWS if self.fits else math.inf)
+        lines = whole[0]
+        if self.fits and (widest > _LINE or len(whole) > 1):
+            line, rows = _SMALL_LINE - _GAP, _ROWS / _SMALL
+            pieces = [each for widths in self._pieces(needs) for each in self._tabulars(widths, line, rows)]
             lines = [r"{\footnotesize\setlength{\tabcolsep}{3pt}%", *pieces[0]]
             lines += [line for piece in pieces[1:] for line in (r"\par\medskip", *piece)]
             lines[-1] += "}"
@@ -140,7 +147,9 @@ class Table(Generic[Row]):
                 piece[place] = min(needs[place], piece[place] + max(spare(piece), 0))
         return pieces
 
-    def _tabular(self, widths: dict[int, float], line: float) -> list[str]:
+    def _tabulars(self, widths: dict[int, float], line: float, tallest: float) -> list[list[str]]:
+        """One, or as many as it takes for none to have more than `tallest` lines of text."""
+
         def cell(text: str, place: int) -> str:
             safe = _wrapped(text, widths[place])
             safe = re.sub(r"[-+]", r"$\g<0>$", safe) if self.shown[place].numeric else safe
@@ -159,13 +168,23 @@ class Table(Generic[Row]):
                 " & ".join(across(len(of), "c", _wrapped(o, sum(of) + 1)) for o, of in spans) + r" \\"
             )
         rows.append(" & ".join(_wrapped(self.shown[p].title, widths[p]) for p in widths) + r" \\")
+        bodies: list[list[str]] = [[]]
+        height = 0.0
         for heading, cells in self.groups():
             title = across(len(widths), "l", rf"\emph{{{_wrapped(heading, line)}}}") + r" \\"
-            rows += [r"\midrule", *[title] * bool(heading)]
-            rows += [" & ".join(cell(row[place], place) for place in widths) + r" \\" for row in cells]
-        return [*rows, r"\bottomrule", r"\end{tabular}"]
+            for number, row in enumerate(cells):
+                own = max(math.ceil(_points(row[place]) / widths[place]) for place in widths) or 1
+                if height + own * (1 if number else min(len(cells), tallest / 2)) > tallest and bodies[-1]:
+                    bodies, height = [*bodies, []], 0
+                if not (number and bodies[-1]):
+                    bodies[-1] += [r"\midrule", *[title] * bool(heading)]
+                    height += 0.5 + bool(heading)
+                bodies[-1].append(" & ".join(cell(row[place], place) for place in widths) + r" \\")
+                height += own
+        return [[*rows, *body, r"\bottomrule", r"\end{tabular}"] for body in bodies]
 
 
+@lru_cache(4096, typed=True)
 def _points(text: str) -> float:
     """A little over the width of `text` in Computer Modern at 10 points."""
     size = sum(_POINTS.get(letter, 7.8 if letter.isascii() else 10) for letter in printable(text))

@@ -35,4 +35,5 @@ def test_any_table_fits_an_article(tmp_path):
 
     tables = [table([text(60), text(20)], draw.randrange(7), text(200), text(130)) for _ in range(60)]
     tables += [table([text(40)], draw.randrange(4)) for _ in range(60)]
+    tables += [table([text(n) for _ in range(150)], 1, text(n), text(20)) for n in (2, 60)]
     assert compiled(tmp_path, [each.text("latex") for each in tables]) == []
