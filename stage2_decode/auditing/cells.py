@@ -1,15 +1,8 @@
 """An audit's numbers, as the terminal and the report print them. What is not known is left empty."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from stage2_decode.auditing.bootstrap import Estimate
-
-Record = Mapping[str, Any]
-
-INTERVALS = "Changes are in points. Brackets hold unadjusted 95% intervals from resampling images."
-FLIPS = ("no_to_yes", "yes_to_no", "fixed", "broken")
 
 
 def percent(value: float | None) -> str:
@@ -31,12 +24,6 @@ def size(estimate: Estimate) -> str:
     if math.isnan(estimate.value):
         return ""
     return f"{estimate.value:z.2f} [{estimate.low:z.2f}, {estimate.high:z.2f}]"
-
-
-def interval(record: Record, name: str) -> str:
-    if record[name] is None:
-        return ""
-    return bounded(Estimate(record[name], record[f"{name}_low"], record[f"{name}_high"], 1))
 
 
 def p_value(p: float) -> str:

@@ -4,11 +4,13 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
+from mirage_shared.questions.built_in import paper_split
 from stage2_decode.auditing import columns
 from stage2_decode.auditing.columns import Line
 from stage2_decode.auditing.contest import Given
 from stage2_decode.auditing.pools import members
 from stage2_decode.auditing.results import Audit
+from stage2_decode.display.paper import proper_name
 from stage2_decode.display.records import FOR_READING, render, typed
 from stage2_decode.display.scores import IDLE, size_text
 from stage2_decode.display.tables import Column, Table, paragraph
@@ -33,21 +35,48 @@ _TESTS = {
 def summarise(audits: Sequence[Audit], format: str, details: bool = False) -> str:
     if format not in FOR_READING:
         return render([audit.record() for audit in audits], format)
-    shown = audits if format != "table" else _best(audits)
-    blocks = sorted(_blocks(shown), key=lambda block: not block[0].audit.is_claim)  # the verdict comes first
+    shown = audits if format != "table" else best(audits)
+    blocks = sorted(
+        blocks_of(shown), key=lambda block: not block[0].audit.is_claim
+    )  # the verdict comes first
     lines = [line for block in blocks for line in block]
     notes = _notes(lines, details)
     if len(shown) < len(audits):
         notes.append(f"Only each sweep's {_BEST} largest gains are shown. --format csv prints every row.")
     if format == "table":
         return "\n\n".join([*(_terminal(block, details) for block in blocks), paragraph(" ".join(notes))])
-    said = [f"{line.audit.extent.data}, " * (len(blocks) > 1) + _said(line) for line in _candidates(lines)]
+    known = known_splits(shown)
+
+    def data(line: Line) -> str:
+        return proper_name(_data_of(line.audit), known) + ", pooled" * (line.audit.subset is None)
+
+    said = [f"{data(line)}, " * (len(blocks) > 1) + _said(line) for line in _candidates(lines)]
     origins = [audit.contest.origin for audit in shown]
     warned = dict.fromkeys(note for origin in origins if isinstance(origin, Given) for note in origin.notes)
     more = [column for of_table in _more(lines, details) for column in of_table[1:]]
-    return Table([*columns.verdicts(3), *more], lines, [*said, *warned, " ".join(notes)], _heading).text(
+    notes = [*said, *warned, " ".join(notes)]
+    return Table([*columns.verdicts(3), *more], lines, notes, lambda line: _heading(line, data(line))).text(
         format
     )
+
+
+def _data_of(audit: Audit) -> Sequence[str]:
+    return audit.contest.asked.names if audit.subset is None else [audit.extent.data]
+
+
+def known_splits(audits: Sequence[Audit]) -> dict[str, str]:
+    """The built-in name of each data whose rows are one of POPE's splits, whatever its file is called."""
+    known: dict[str, str] = {}
+    for asked, origin in {audit.contest.asked: audit.contest.origin for audit in audits}.items():
+        if not isinstance(origin, Given):
+            known |= origin.comparison.questions.known
+            continue
+        for place, name in enumerate(asked.names):
+            rows = [asked.rows[row] for row in asked.subsets[place]]
+            labels = ["yes" if present else "no" for present in asked.present[asked.subsets[place]]]
+            if split := paper_split([row.image for row in rows], [row.question for row in rows], labels):
+                known[name] = split
+    return known
 
 
 def _grouped(audits: Iterable[Audit], key: Callable[[Audit], Hashable]) -> list[list[Audit]]:
@@ -57,17 +86,21 @@ def _grouped(audits: Iterable[Audit], key: Callable[[Audit], Hashable]) -> list[
     return list(groups.values())
 
 
-def _best(audits: Sequence[Audit]) -> list[Audit]:
-    best = []
+def best(audits: Sequence[Audit]) -> list[Audit]:
+    kept = []
     for sweep in _grouped(audits, lambda audit: (audit.contest.asked, audit.contest.family, audit.subset)):
-        best += sweep if len(sweep) <= _LARGE else heapq.nlargest(_BEST, sweep, lambda a: a.split.gain.value)
-    return best
+        kept += sweep if len(sweep) <= _LARGE else heapq.nlargest(_BEST, sweep, lambda a: a.split.gain.value)
+    return kept
 
 
-def _blocks(audits: Sequence[Audit]) -> Iterator[list[Line]]:
+def blocks_of(audits: Sequence[Audit]) -> Iterator[list[Line]]:
     """The candidates that share their rows and their baseline, under that baseline."""
     named, short = dict(zip(map(id, audits), names(audits), strict=True)), _short(audits)
-    for block in _grouped(audits, lambda audit: (_heading(Line("", audit)), audit.before)):
+    some = {(audit.contest.asked, audit.subset): audit for audit in audits}
+    rows = {key: hash(tuple(map(key[0].rows.__getitem__, a.places.tolist()))) for key, a in some.items()}
+    for block in _grouped(
+        audits, lambda a: (_heading(Line("", a)), a.before, rows[a.contest.asked, a.subset])
+    ):
         origin = block[0].contest.origin
         name = short[origin.baseline] if isinstance(origin, Given) else "plain"
         baseline = Line(name, block[0], is_baseline=True)
@@ -111,10 +144,11 @@ def _settings(audit: Audit) -> list[str]:
     return [condition] * special + shown
 
 
-def _heading(line: Line) -> str:
+def _heading(line: Line, proper: str = "") -> str:
+    """A terminal names the data as it is typed, and a paper by its `proper` name."""
     audit, origin = line.audit, line.audit.contest.origin
-    data = audit.extent.data
-    if audit.subset is None:
+    data = proper or audit.extent.data
+    if audit.subset is None and not proper:
         pooled = members(audit.contest.asked.names)
         many = len(pooled) > _NAMED and data == "pooled"  # there is no other pool to tell it from
         data = f"{f'{len(audit.contest.asked.names)} data' if many else ', '.join(pooled)}, pooled"
