@@ -1,11 +1,12 @@
 """`report`."""
 
 from pathlib import Path
+from typing import Any
 
 from mirage_shared.questions.columns import Named
-from stage2_decode.auditing.cached import comparisons as pools
-from stage2_decode.plan.request import STRATEGIES, Names, Request
+from stage2_decode.plan.request import Decoders, Names, user_path
 from stage2_decode.reporting import folder
+from stage2_decode.reporting.order import Order
 
 
 def report(
@@ -19,13 +20,28 @@ def report(
     plugin: Names = None,
     allow_partial: bool = False,
     columns: Named = None,
+    decoder: Decoders = None,
+    strategy: Names = None,
+    seeds: int | None = None,
+    select: str | None = None,
+    conservative: bool = False,
+    baseline: str | Path | None = None,
+    candidate: Names = None,
+    captions: Names = None,
+    truth: Names = None,
+    rule: str | None = None,
+    images: Names = None,
+    **settings: Any,
 ) -> Path:
     """Write a page, with its tables and figures, into the folder `out`, and return the page's path.
 
-    It covers every decoder that the cache can serve, yours included. The options are those of `decode`.
+    It takes the arguments of `audit`, `audit_answers` or, with the files as `captions`, those of `captions`.
+    With none, it covers all that the cache can serve, your own decoders included. `images` names folders of
+    photos to show.
     """
-    out = Path(out).expanduser()
-    request = Request.of(
+    order = Order.of(
+        {name.rstrip("_"): value for name, value in settings.items() if value is not None},
+        *(baseline, candidate, captions, truth, rule, conservative, images),
         cache=cache,
         model=model,
         data=data,
@@ -34,27 +50,17 @@ def report(
         plugin=plugin,
         allow_partial=allow_partial,
         columns=columns,
-        strategy=STRATEGIES,
+        decoder=decoder,
+        strategy=strategy,
+        seeds=seeds,
+        select=select,
     )
+    return write_report(user_path(out), order)
+
+
+def write_report(out: Path, order: Order) -> Path:
     folder.check(out)
-    # These load matplotlib and Jinja, which `decode --help` should not wait for.
-    from rich.console import Console
-    from rich.progress import Progress
+    from stage2_decode.reporting.page import build  # `decode --help` should not wait for its libraries
 
-    from stage2_decode.reporting.page import Contents
-    from stage2_decode.reporting.plots import draw
-    from stage2_decode.reporting.provenance import provenance
-    from stage2_decode.reporting.study import studies
-
-    comparisons, contents, drawings = pools(request, apart=False), Contents(), {}
-    with Progress(console=Console(stderr=True)) as progress:
-        found = studies(request, progress.track(comparisons, description="Auditing"))
-        for study in progress.track(found, description="Making tables"):
-            contents.add(study, found)
-        for figure in progress.track(contents.figures, description="Drawing figures"):
-            drawings[figure.stem], contents.files[f"figures/{figure.stem}.pdf"] = draw(
-                figure.title, figure.plot
-            )
-    sources = provenance(request, out, found)
-    folder.write(out, contents.files | {folder.PAGE: contents.page(drawings, sources)}, sources)
+    folder.write(out, *build(order, out))
     return out / folder.PAGE

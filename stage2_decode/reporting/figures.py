@@ -1,39 +1,93 @@
-"""The numbers behind each figure."""
+"""The numbers behind each figure of greedy answers."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from mirage_shared.arrays import Floats, Indices, Mask
+from stage2_decode.auditing.contest import Decoding
 from stage2_decode.auditing.ranking import ranks
-from stage2_decode.auditing.split import TERMS
-from stage2_decode.plan.runs import Run
+from stage2_decode.auditing.results import Behind
+from stage2_decode.auditing.split import Decoded
 from stage2_decode.reporting import plots
-from stage2_decode.reporting.study import Study, Subset
+from stage2_decode.reporting.canvas import GREY, INK, Canvas
+from stage2_decode.reporting.contents import Contents, Where
+from stage2_decode.reporting.looks import Look, looks
+from stage2_decode.reporting.study import Block, Study
 
-_POINTS = 400  # on a curve
+_POINTS = 80  # on a curve
 _TOKENS = 4
+_GOOD, _BAD, _PALE = "#0072B2", "#D55E00", "#999999"
+_FLIPS = "From yes to no (left), and no to yes (right)", {"fixed": _GOOD, "broken": _BAD}
 
 
-@dataclass(frozen=True)
-class Figure:
-    stem: str
-    title: str
-    plot: Callable[[Axes], None]
+def add_figures(contents: Contents, study: Study) -> None:
+    look = looks(line.name for block in study.greedy() for line in block.lines[1:])
+    splits: dict[str, dict[str, dict[str, Behind]]] = defaultdict(dict)
+    for block in study.greedy():
+        behind, where, name = block.behind(), block.where._replace(strategy=""), block.audit.extent.data
+        first = next(iter(behind.values()))
+        if block.audit.subset is not None:
+            splits[block.model][block.data] = behind | splits[block.model].get(block.data, {})
+        drawn: list[tuple[str, str, str, str, Canvas | None]] = [
+            (
+                "threshold", "", "Accuracy against yes rate",
+                "The curve is what the baseline scores as its line between yes and no moves. A method on "
+                "it has only moved that line."
+                + " The audit moves it for each split apart." * (block.audit.subset is None),
+                None if first.baseline.margin is None else threshold(block.lines[0].name, behind, look),
+            ),
+            (
+                "roc", "", "ROC curves",
+                "Each margin, cut at every height. Its AUROC over all the questions follows its name.",
+                roc(block, behind, look),
+            ),
+            (
+                "flips", "Figure 2", "The answers that each method changes", "",
+                plots.bars([flips(*each) for each in behind.items()], *_FLIPS, counts=True),
+            ),
+            (
+                "one-question", "Figure 3", "One question under the constraint",
+                "Its likeliest words, before and after the constraint. It was picked to show the effect.",
+                constraint(block),
+            ),
+        ]  # fmt: skip
+        for kind, number, title, text, canvas in drawn:
+            if canvas:
+                stem, title = contents.stem(block.model, kind, name, number=number), f"{title}: {block.data}"
+                title = f"{number}. {title}" if number else title
+                contents.figure("paper" if number else "curves", where, stem, title, text, canvas)
+    for model, of_model in splits.items():
+        _across_data(contents, model, of_model)
 
 
-def _figure(study: Study, kind: str, subset: Subset, title: str, plot: Callable[[Axes], None]) -> Figure:
-    name = study.name(subset)
-    return Figure(study.file(kind, name), f"{study.comparison.model}, {name}: {title}", plot)
-
-
-def _rivals(study: Study, strategy: str) -> list[Run]:
-    """Less plain, and less the constraint alone under greedy, which is plain."""
-    idle = [study.plain(strategy), *(run for run in study.runs("greedy") if run.decoder.name == "apc")]
-    return [run for run in study.runs(strategy) if run not in idle]
+def _across_data(contents: Contents, model: str, splits: Mapping[str, Mapping[str, Behind]]) -> None:
+    rows = []
+    for data, behind in splits.items():
+        first = next(iter(behind.values()))
+        said = 100 * first.baseline.yes.mean()
+        rows.append(
+            plots.Bar(data, [(0, said, _GOOD), (said, 100, _PALE)], f"{said:.1f}", 100 * first.present.mean())
+        )
+    key = {"says yes": _GOOD, "says no, or other": _PALE, "labelled yes": INK}
+    contents.figure(
+        "paper",
+        Where(model),
+        contents.stem(model, "skew", number="Figure 5"),
+        "Figure 5. How often the baseline says yes",
+        "Where it says yes too rarely, a shift towards yes can pass for a gain.",
+        plots.bars(rows, "Share of the questions (%)", key),
+    )
+    if len(splits) > 1:
+        names = [name for behind in splits.values() for name in behind]
+        name = next((name for name in names if name.split()[0] == "vcd"), names[0])
+        rows = [flips(data, behind[name]) for data, behind in splits.items() if name in behind]
+        stem, title = (
+            contents.stem(model, "flips", name, number="Figure 6"),
+            f"Figure 6. The answers that {name} changes",
+        )
+        contents.figure("paper", Where(model), stem, title, "", plots.bars(rows, *_FLIPS, counts=True))
 
 
 def cuts(margin: Floats, label: Mask) -> tuple[Indices, Indices]:
@@ -42,100 +96,100 @@ def cuts(margin: Floats, label: Mask) -> tuple[Indices, Indices]:
     alarms, hits = (
         np.bincount(rank[label == truth], minlength=rank.max() + 1)[::-1] for truth in (False, True)
     )
-    return np.cumsum([0, *alarms]), np.cumsum([0, *hits])
+    return np.cumsum([0, *alarms.tolist()]), np.cumsum([0, *hits.tolist()])
 
 
-def _thinned(size: int) -> Indices:
-    return np.unique(np.linspace(0, size - 1, _POINTS).round().astype(np.intp))
-
-
-def threshold_curve(study: Study, subset: Subset) -> tuple[Floats, Floats]:
-    """The yes rate and the accuracy of each threshold on the plain margin. Other answers stay other."""
-    comparison, rows = study.comparison, study.subsets[subset]
-    said = rows[np.add(*comparison.answers(comparison.plain()))[rows] > 0.5]
-    if not len(said):
+def threshold_curve(side: Decoded, present: Mask) -> tuple[Floats, Floats]:
+    """The yes rate and the accuracy of each threshold on its margin, in percent. Other answers stay other."""
+    assert side.margin is not None
+    if not (said := side.yes | side.no).any():
         return np.zeros(1), np.zeros(1)
-    alarms, hits = cuts(comparison.margin(comparison.plain())[said], comparison.questions.label[said])
-    return (alarms + hits) / len(rows), (hits + alarms[-1] - alarms) / len(rows)
+    alarms, hits = cuts(side.margin[said], present[said])
+    return 100 * (alarms + hits) / len(said), 100 * (hits + alarms[-1] - alarms) / len(said)
 
 
-def threshold(study: Study, subset: Subset) -> Iterator[Figure]:
-    rates, accuracies = threshold_curve(study, subset)
-    kept = slice(None, None, 1 + len(rates) // (3 * _POINTS))
-    points = {
-        study.look(run): (
-            100 * study.comparison.answers(run).p_yes[study.subsets[subset]].mean(),
-            100 * study.audit[subset, run]["accuracy"],
-        )
-        for run in [study.plain("greedy"), *_rivals(study, "greedy")]
-    }
-    plot = partial(plots.threshold, curve=(100 * rates[kept], 100 * accuracies[kept]), points=points)
-    yield _figure(study, "threshold", subset, "accuracy against yes rate", plot)
+def threshold_point(side: Decoded, present: Mask) -> tuple[float, float]:
+    return 100 * side.yes.mean(), 100 * np.where(present, side.yes, side.no).mean()
 
 
-def terms(study: Study, subset: Subset) -> Iterator[Figure]:
-    keys = [name + end for name in ("gain", *TERMS) for end in ("", "_low", "_high")]
-    for strategy, words in [("greedy", "greedy"), ("sample", "sampling")]:
-        records = {
-            study.look(run): {key: 100 * study.audit[subset, run][key] for key in keys}
-            for run in _rivals(study, strategy)
-        }
-        plot = partial(plots.terms, records=records)
-        yield _figure(study, f"terms-{strategy}", subset, f"the gain under {words}", plot)
-
-
-def roc(study: Study, subset: Subset) -> Iterator[Figure]:
-    rows, curves = study.subsets[subset], {}
-    label = study.comparison.questions.label[rows]
-    if label.any() and not label.all():
-        for run in [study.plain("greedy"), *_rivals(study, "greedy")]:
-            if run.decoder.name not in ("bias", "olm"):  # they move the cut, and have no ranking of their own
-                alarms, hits = cuts(study.comparison.margin(run)[rows], label)
-                kept = np.union1d(_thinned(len(hits)), [1])  # the first run of ties may be long
-                area = 100 * study.audit[subset, run]["auroc"]
-                curves[study.look(run)] = (100 * alarms[kept] / alarms[-1], 100 * hits[kept] / hits[-1], area)
-        yield _figure(study, "roc", subset, "ROC curves, with areas", partial(plots.roc, curves=curves))
-
-
-def flips(study: Study, subset: Subset) -> Iterator[Figure]:
-    comparison, rows = study.comparison, study.subsets[subset]
-    label, before, counts = comparison.questions.label[rows], comparison.answers(comparison.plain()), {}
-    for run in _rivals(study, "greedy"):
-        after = comparison.answers(run)
-        up, down = (before.p_no * after.p_yes)[rows] > 0.5, (before.p_yes * after.p_no)[rows] > 0.5
-        counts[study.look(run)] = [
-            int(kind.sum()) for kind in (up & label, up & ~label, down & ~label, down & label)
-        ]
-    yield _figure(study, "flips", subset, "flips under greedy", partial(plots.flips, counts=counts))
-
-
-def constraint(study: Study, subset: Subset) -> Iterator[Figure]:
-    """A question whose wrong answer the constraint removes: a likely one, but visibly short of the cut."""
-    comparison, rows, plain = study.comparison, study.subsets[subset], study.plain("sample")
-    if not (apc := next((run for run in study.runs("sample") if run.decoder.name == "apc"), None)):
-        return
-    label, left = comparison.questions.label, comparison.tokens_left(apc)
-    removed = np.where(label, *np.subtract(comparison.answers(plain), comparison.answers(apc))[::-1])
-    if not len(rows := rows[left[rows] <= _TOKENS]):
-        return
-    row = int(rows[np.argmin(abs(removed[rows] - 0.7 * removed[rows].max()))])
-    top = comparison.top_tokens(plain, row, _TOKENS)
-    tokens, chances = zip(*top[: max(2, left[row], sum(chance >= 0.0005 for _, chance in top))], strict=True)
-    before = 100 * np.array(chances)
-    after = before * (np.arange(len(before)) < left[row])
-    bars = {study.looks["plain"]: before, study.look(apc): 100 * after / after.sum()}
-    plot = partial(plots.constraint, tokens=tokens, chances=bars, cut=(apc.beta or 0) * before[0])
-    asked = comparison.questions.rows[row]
-    title = f"“{asked.question}” ({asked.image}; the label is {'yes' if label[row] else 'no'})"
-    yield _figure(study, "one-question", subset, title, plot)
-
-
-def skew(study: Study) -> Figure:
-    comparison = study.comparison
-    rows = [rows for subset, rows in study.subsets.items() if subset is not None]
-    said, labelled = (
-        100 * np.array([yes[of_data].mean() for of_data in rows])
-        for yes in (comparison.answers(comparison.plain()).p_yes, comparison.questions.label)
+def threshold(baseline: str, behind: Mapping[str, Behind], look: Mapping[str, Look]) -> Canvas:
+    first = next(iter(behind.values()))
+    points = {Look(baseline): threshold_point(first.baseline, first.present)}
+    points |= {look[name]: threshold_point(each.candidate, each.present) for name, each in behind.items()}
+    rates, (all_rates, accuracies) = (
+        [rate for rate, _ in points.values()],
+        threshold_curve(first.baseline, first.present),
     )
-    plot = partial(plots.skew, names=comparison.questions.names, said=said, labelled=labelled)
-    return Figure(study.file("skew"), f"{comparison.model}: plain greedy answers", plot)
+    seen = np.linspace(max(0, min(rates) - 5), min(all_rates[-1], max(rates) + 5), 2 * _POINTS)
+    seen = np.union1d(seen, np.clip(rates, 0, all_rates[-1]))
+    line = {Look("moving the line", GREY): (seen, np.interp(seen, all_rates, accuracies))}
+    return plots.curves(line, points, "Yes rate (%)", "Accuracy (%)")
+
+
+def roc_curve(margin: Floats, present: Mask) -> tuple[Floats, Floats, float]:
+    """False-alarm rates and hit rates at evenly spaced places along the curve, and the area under it all."""
+    alarms, hits = (100 * each / each[-1] for each in cuts(margin, present))
+    kept = np.unique(np.searchsorted(alarms + hits, np.linspace(0, 200, _POINTS)).clip(max=len(hits) - 1))
+    kept = np.union1d(kept, kept[np.diff(alarms + hits, prepend=0)[kept] > 5] - 1)  # where long ties start
+    return alarms[kept], hits[kept], float(np.trapezoid(hits, alarms)) / 100
+
+
+def roc(block: Block, behind: Mapping[str, Behind], look: Mapping[str, Look]) -> Canvas | None:
+    """The controls that only move the line have no ranking of their own."""
+    first = next(iter(behind.values()))
+    ranked = [
+        line.name for line in block.lines[1:] if line.audit.method.decoder not in ("apc", "olm", "bias")
+    ]
+    margins = {look[name]: behind[name].candidate.margin for name in ranked}
+    lines = {}
+    for own, margin in ({Look(block.lines[0].name): first.baseline.margin} | margins).items():
+        if margin is not None and block.audit.split.both_labels:
+            alarms, hits, area = roc_curve(margin, first.present)
+            lines[own._replace(label=f"{own.label} {area:.1f}")] = alarms, hits
+    across, up = "Says yes when the label is no (%)", "Says yes when the label is yes (%)"
+    return plots.curves(lines, {}, across, up) if lines else None
+
+
+def flips(name: str, behind: Behind) -> plots.Bar:
+    before, after, spans, totals = behind.baseline, behind.candidate, [], []
+    for sign, changed in [(-1, before.yes & after.no), (1, before.no & after.yes)]:
+        fixed, total = int((changed & (behind.present == (sign > 0))).sum()), int(changed.sum())
+        spans += [(0, sign * fixed, _GOOD), (sign * fixed, sign * total, _BAD)]
+        totals.append(f"{total:,}")
+    return plots.Bar(name, spans, " | ".join(totals))
+
+
+def removed(block: Block) -> tuple[int, Sequence[tuple[str, float]], int, float] | None:
+    """A question whose wrong answer the constraint removes: a likely one, but visibly short of the cut.
+
+    It gives the row, its likeliest tokens with their chances, how many of them are left, and beta.
+    """
+    if not isinstance(origin := block.audit.contest.origin, Decoding):
+        return None
+    comparison = origin.comparison
+    apc = next(filter(None, (comparison.apc(run) for run in comparison.runs if run.sampler)), None)
+    if apc is None:
+        return None
+    plain, left, rows = comparison.plain(apc), comparison.tokens_left(apc), block.audit.places
+    lost = np.where(
+        comparison.questions.label, *np.subtract(comparison.answers(plain), comparison.answers(apc))[::-1]
+    )
+    if not len(rows := rows[left[rows] <= _TOKENS]):
+        return None
+    row = int(rows[np.argmin(abs(lost[rows] - 0.7 * lost[rows].max()))])
+    top = comparison.top_tokens(plain, row, _TOKENS)
+    return row, top[: max(2, left[row], sum(chance >= 0.0005 for _, chance in top))], left[row], apc.beta or 0
+
+
+def constraint(block: Block) -> Canvas | None:
+    if not (found := removed(block)):
+        return None
+    row, top, left, beta = found
+    asked, total, rows = block.audit.contest.asked, sum(chance for _, chance in top[:left]), []
+    for place, (token, chance) in enumerate(top):
+        before, after = 100 * chance, 100 * chance / total * (place < left)
+        rows.append(plots.Bar(f"“{token}”", [(0, before, _PALE)], f"{before:.1f}", 100 * beta * top[0][1]))
+        rows.append(plots.Bar("", [(0, after, _GOOD)], f"{after:.1f}"))
+    heading = f"{asked.rows[row].question} (label: {'yes' if asked.present[row] else 'no'})"
+    key = {"plain": _PALE, "with the constraint": _GOOD, "its cut": INK}
+    return plots.bars(rows, "Chance of being sampled (%)", key, heading)

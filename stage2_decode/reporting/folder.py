@@ -16,7 +16,8 @@ from mirage_shared.writing import write_files
 
 PAGE, PROVENANCE = "index.html", "provenance.json"
 _WRITER = "mirage-audit"
-_NAMES = re.compile(r"index\.html|(tables|figures)/[a-z0-9-]+\.(tex|csv|pdf)")
+_NAMES = re.compile(r"index\.html|(tables|figures|text)/[a-z0-9-]+\.(tex|csv|pdf|bib)")
+_NUMBER = re.compile(r"(?<=/)(table|figure)-\d-")
 
 
 def check(out: Path) -> None:
@@ -32,6 +33,7 @@ def check(out: Path) -> None:
 def write(out: Path, files: Mapping[str, bytes], provenance: Mapping[str, Any]) -> None:
     try:
         last = _last_report(out)
+        files = _former_names(files, last) | dict(files)
         _refuse_others(out, files, last)
         listed = {"writer": _WRITER, **provenance, "files": {name: _hash(files[name]) for name in files}}
         files = {**files, PROVENANCE: json.dumps(listed, indent=1).encode() + b"\n"}
@@ -42,6 +44,12 @@ def write(out: Path, files: Mapping[str, bytes], provenance: Mapping[str, Any]) 
                 (out / name).unlink()
     except OSError as error:
         raise _unwritable(out, error) from None
+
+
+def _former_names(files: Mapping[str, bytes], last: Mapping[str, str]) -> dict[str, bytes]:
+    """The first release's names lack the paper's numbers. Programs read its CSV, and papers use the rest."""
+    former = {_NUMBER.sub("", name): content for name, content in files.items()}
+    return {name: content for name, content in former.items() if name in last or name.endswith(".csv")}
 
 
 def _hash(content: bytes) -> str:

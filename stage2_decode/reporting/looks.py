@@ -1,41 +1,32 @@
-"""A decoder's colour and marker, which are the same in every figure and on the page."""
+"""A method's colour and marker, which are the same in every figure."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
-# From the colour-blind-safe schemes of Okabe and Ito and of Paul Tol. No scheme has thirteen colours
-# that everyone can tell apart, so each decoder also has a marker of its own, or its name beside it.
-_BUILT_IN = {
-    "plain": ("#222222", "o"),
-    "apc": ("#56B4E9", "P"),
-    "vcd": ("#D55E00", "o"),
-    "icd": ("#0072B2", "s"),
-    "sid": ("#009E73", "D"),
-    "pba": ("#E69F00", "^"),
-    "olm": ("#CC79A7", "v"),
-    "bias": ("#777777", "X"),
-    "vdd": ("#332288", "<"),
-    "debias": ("#999933", ">"),
-    "m3id": ("#44AA99", "p"),
-    "ritual": ("#882255", "h"),
-    "mismatch": ("#DDCC77", "d"),
-}
-_SPARE_COLOURS = ("#EE3377", "#117733", "#AA4499", "#6699CC", "#664400", "#CC6677", "#225555")
-_SPARE_MARKERS = ("*", "8", "H")
+from stage2_decode.reporting.canvas import INK
+
+# From the colour-blind-safe schemes of Okabe and Ito and of Paul Tol, less those that vanish on a dark page.
+# No scheme has so many colours that everyone can tell apart, so each also has a marker.
+_COLOURS = (
+    *("#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#777777", "#56B4E9"),
+    *("#AA4499", "#999933", "#44AA99", "#CC6677", "#EE3377", "#6699CC"),
+)
+_MARKERS = ((12, 0), (4, math.pi / 4), (4, 0), (3, 0), (3, math.pi))
+_FIXED = ("vcd", "icd", "sid", "pba", "olm", "bias", "apc")
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(NamedTuple):
     label: str
-    colour: str
-    marker: str
+    colour: str = INK
+    corners: int = 12
+    turn: float = 0
 
 
 def looks(labels: Iterable[str]) -> dict[str, Look]:
-    """Users' decoders, and a built-in one on a second variant, take the spare looks by name."""
-    wanted = set(labels)
-    spare = {
-        label: (_SPARE_COLOURS[i % len(_SPARE_COLOURS)], _SPARE_MARKERS[i % len(_SPARE_MARKERS)])
-        for i, label in enumerate(sorted(wanted - _BUILT_IN.keys()))
+    """The paper's decoders look the same in every report."""
+    names = dict.fromkeys([*_FIXED, *labels])
+    return {
+        name: Look(name, _COLOURS[place % len(_COLOURS)], *_MARKERS[place % len(_MARKERS)])
+        for place, name in enumerate(names)
     }
-    return {label: Look(label, *(_BUILT_IN | spare)[label]) for label in wanted}

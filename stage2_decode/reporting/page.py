@@ -1,122 +1,115 @@
-"""The report's files: the page, and the tables and figures beside it."""
+"""From an order to a report's files."""
 
-import base64
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import json
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from rich.console import Console
+from rich.progress import track
 
+from mirage_shared.cache.captions import caption_stores
+from mirage_shared.cache.store import Cache
+from mirage_shared.errors import MirageError, log
 from stage2_decode.auditing import cells
-from stage2_decode.display.records import render
-from stage2_decode.display.scores import settings_text
-from stage2_decode.reporting import changes, figures, grids, tables
-from stage2_decode.reporting.figures import Figure
-from stage2_decode.reporting.gaps import gaps
-from stage2_decode.reporting.published import CITATION
-from stage2_decode.reporting.study import Study, Subset
-from stage2_decode.reporting.table import Table, describe
+from stage2_decode.captioning.api import judge
+from stage2_decode.captioning.results import CaptionResult
+from stage2_decode.display.tables import Bold
+from stage2_decode.reporting import folder, verdicts
+from stage2_decode.reporting.analyses import add_analyses
+from stage2_decode.reporting.captions import add_captions, caption_contests
+from stage2_decode.reporting.changes import add_changes
+from stage2_decode.reporting.contents import ALL, Contents
+from stage2_decode.reporting.figures import add_figures
+from stage2_decode.reporting.gaps import add_gaps
+from stage2_decode.reporting.grids import add_grids
+from stage2_decode.reporting.method import add_method
+from stage2_decode.reporting.order import Order
+from stage2_decode.reporting.photos import Photos
+from stage2_decode.reporting.provenance import provenance
+from stage2_decode.reporting.study import Study, study_of
+from stage2_decode.reporting.tables import add_tables
+
+PAGE_BYTES = 9_500_000  # photos are copied into the page until it is this large
+_PHOTOS = b"<!--photos-->"
 
 
-@dataclass
-class Contents:
-    """All that goes into a report. The figures are yet to be drawn."""
-
-    models: list[dict[str, Any]] = field(default_factory=list)
-    figures: list[Figure] = field(default_factory=list)
-    files: dict[str, bytes] = field(default_factory=dict)
-
-    def add(self, study: Study, studies: Sequence[Study]) -> None:
-        found, changed = grids.grids(study), changes.changes(study)
-        by_set = [tables.audit_tables(study, members, name) for name, members in study.sets.items()]
-        whole = by_set.pop() if study.whole is not None else tables.audit_tables(study, [None], "pooled")
-        paper, examples = tables.paper_tables(study), changes.examples(study, changed)
-        for of_kind in (whole, *by_set, *paper.values(), [examples] if examples else []):
-            for table in of_kind:
-                self._table(table)
-        kinds = [figures.flips, figures.constraint, figures.threshold, figures.terms, figures.roc]
-        self.models.append(
-            {
-                "name": study.comparison.model,
-                "anchor": study.file(),
-                "extent": describe(study.audit[study.whole, study.plain("greedy")]),
-                "data": study.comparison.questions.names,
-                "plain": {
-                    s: study.audit[study.whole, study.plain(s)]["accuracy"] for s in ("greedy", "sample")
-                },
-                "verdicts": list(_verdicts(study)),
-                "paper": paper,
-                "audit": (whole, [table for of_set in by_set for table in of_set]),
-                **{kind.__name__: self._by_subset(study, kind) for kind in kinds},
-                "skew": self._drawn([figures.skew(study)]),
-                "heat_maps": self._drawn(list(grids.heat_maps(study, found))),
-                "sliders": grids.sliders(study, found),
-                "grid_file": self._csv(
-                    study.file("grids"), [r for g in found for of in g.records.values() for r in of]
-                ),
-                "changes": changes.browser(changed),
-                "changes_file": self._csv(study.file("changed"), changed),
-                "examples": examples,
-                "gaps": list(gaps(study, studies)),
-            }
-        )
-
-    def _table(self, table: Table) -> None:
-        self.files[f"tables/{table.stem}.csv"] = table.csv().encode()
-        self.files[f"tables/{table.stem}.tex"] = table.latex().encode()
-
-    def _csv(self, stem: str, records: Sequence[cells.Record]) -> str | None:
-        if not records:
-            return None
-        self.files[f"tables/{stem}.csv"] = f"{render(records, 'csv')}\n".encode()
-        return f"tables/{stem}.csv"
-
-    def _drawn(self, made: list[Figure]) -> list[Figure]:
-        self.figures += made
-        return made
-
-    def _by_subset(
-        self, study: Study, kind: Callable[[Study, Subset], Iterator[Figure]]
-    ) -> tuple[list[Figure], list[Figure]]:
-        """The figures of all the rows, and those of each data where there are several."""
-        each = [figure for subset in study.subsets if subset != study.whole for figure in kind(study, subset)]
-        return self._drawn(list(kind(study, study.whole))), self._drawn(each)
-
-    def page(self, drawings: Mapping[str, bytes], provenance: Mapping[str, Any]) -> bytes:
-        """`drawings` has each figure's SVG, by its stem."""
-        environment = Environment(
-            loader=PackageLoader("stage2_decode.reporting"),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-        environment.filters["minus"] = lambda text: text.replace("-", "\N{MINUS SIGN}")
-        images = {stem: base64.b64encode(svg).decode() for stem, svg in drawings.items()}
-        text = environment.get_template("page.html").render(
-            models=self.models,
-            images=images,
-            provenance=provenance,
-            cells=cells,
-            citation=CITATION,
-            on_the_page=changes.ON_THE_PAGE,
-        )
-        return text.encode()
+def build(order: Order, out: Path) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Each file by its name, and the provenance."""
+    study, captions = _findings(order)
+    contents, photos, console = Contents(), Photos(study), Console(stderr=True)
+    steps = [verdicts.add_verdicts, add_tables, add_method, add_analyses, add_figures, add_grids]
+    for step in track(
+        steps, "Writing the report", console=console, transient=True, disable=not console.is_terminal
+    ):
+        step(contents, study)
+    add_captions(contents, order, captions, photos)
+    add_changes(contents, study, photos)
+    add_gaps(contents, study, out)
+    sources = provenance(study, captions, out)
+    page = _page(contents, provenance=sources, questions=bool(study.blocks), captions=bool(captions))
+    addresses = photos.addresses(out, PAGE_BYTES - len(page) - 200 * len(photos))
+    return contents.files | {folder.PAGE: page.replace(_PHOTOS, json.dumps(addresses).encode())}, sources
 
 
-def _verdicts(study: Study) -> Iterator[dict[str, Any]]:
-    sampled = {study.label(run): study.audit[study.whole, run] for run in study.runs("sample")}
-    for run in study.runs("greedy"):
-        if run != study.plain("greedy"):
-            each = Counter(
-                study.audit[subset, run]["verdict"] for subset in study.subsets if subset != study.whole
-            )
-            yield {
-                "look": study.look(run),
-                "settings": settings_text(study.comparison.method(run)),
-                "greedy": study.audit[study.whole, run],
-                "sample": sampled.get(study.label(run)),
-                "by_data": ", ".join(f"{count} {verdict}" for verdict, count in each.most_common()),
-            }
+def _findings(order: Order) -> tuple[Study, list[CaptionResult]]:
+    """With no files named, the cache may hold logits, captions or both. The options may fit only one."""
+    request, rule = order.request, order.rule or "strict"
+    if order.sides:
+        return study_of(order), []
+    if order.captions:
+        return Study(order), judge(caption_contests(order), order.truth, rule)
+    if not (order.truth or caption_stores(Cache(request.cache))):
+        if order.rule:
+            raise MirageError("--rule applies only to answer files and captions. Add some, or leave it out.")
+        return study_of(order), []
+    try:
+        captions = judge(caption_contests(order), order.truth, rule)
+    except MirageError as error:
+        if order.truth or not _has_logits(order):
+            raise
+        return _without(study_of(order), "captions", error), []
+    if not _has_logits(order):
+        return Study(order), captions
+    try:
+        return study_of(order), captions
+    except MirageError as error:
+        if not (captions and (request.models or request.data)):
+            raise
+        return _without(Study(order), "yes/no questions", error), captions
+
+
+def _has_logits(order: Order) -> bool:
+    return any(
+        variant.asked() for setup in Cache(order.request.cache).setups() for variant in setup.variants()
+    )
+
+
+def _without(study: Study, what: str, error: MirageError) -> Study:
+    study.notes.append(f"The cached {what} are left out. {error.message}")
+    log.warning("%s", study.notes[-1])
+    return study
+
+
+def _page(contents: Contents, **more: Any) -> bytes:
+    environment = Environment(
+        loader=PackageLoader("stage2_decode.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters["minus"] = lambda text: text.replace("-", "\N{MINUS SIGN}")
+    environment.tests["bold"] = lambda cell: isinstance(cell, Bold)
+    wheres = [part.where for part in contents.sections["verdicts"]]
+    views = dict.fromkeys((w.model, data, w.strategy) for w in wheres for data in w.data)
+    text = environment.get_template("page.html").render(
+        sections=contents.sections,
+        views=sorted(views, key=lambda view: view[1] != ALL),
+        ALL=ALL,
+        TERMS=verdicts.TERMS,
+        cells=cells,
+        **more,
+    )
+    return text.encode(errors="replace")

@@ -1,255 +1,189 @@
-"""Drawing. Each plot takes finished numbers, in percent, and fills one column of a paper."""
+"""Three kinds of plot. Each takes finished numbers, and fills one column of a paper."""
 
-import io
-import textwrap
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 
 from mirage_shared.arrays import Floats
+from stage2_decode.display.tables import printable
+from stage2_decode.reporting.canvas import GREY, INK, PAPER, RULE, Canvas
 from stage2_decode.reporting.looks import Look
 
-INK, GREY = "#222222", "#8a8a8a"
-_WIDTH = 4  # inches
-
-_STYLE: dict[Any, Any] = {
-    "font.family": "sans-serif",
-    "font.size": 8,
-    "axes.titlesize": 8.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.linewidth": 0.6,
-    "axes.axisbelow": True,
-    "grid.color": "#e6e6e6",
-    "grid.linewidth": 0.5,
-    "legend.frameon": False,
-    "legend.fontsize": 7,
-    "legend.columnspacing": 1.0,
-    "legend.handletextpad": 0.4,
-    "legend.handlelength": 1.4,
-    "hatch.linewidth": 0.6,
-    "text.parse_math": False,  # a $ in a name is a dollar
-    "text.usetex": False,
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "svg.fonttype": "none",
-    "svg.hashsalt": "mirage-audit",
-}
-
-# The terms are greys, so that a colour always means a decoder.
-_TERMS: dict[str, dict[str, Any]] = {
-    "shift": {"facecolor": "#bdbdbd"},
-    "format": {"facecolor": "#5f5f5f"},  # not dots: their pattern adds half a megabyte to an SVG
-    "sampling": {"facecolor": "white", "hatch": "//////"},
-}
+_ROW = 17  # points
 
 
-def draw(title: str, plot: Callable[[Axes], None]) -> tuple[bytes, bytes]:
-    """One plot, as SVG and as PDF. The same numbers give the same bytes."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each letter; the PDF shows a box
-        figure = Figure(figsize=(_WIDTH, 3.2), layout="constrained")
-        figure.suptitle(textwrap.fill(_printable(title), 54, max_lines=3), x=0.012, ha="left", size=8.5)
-        plot(figure.add_subplot())
-        svg, pdf = io.BytesIO(), io.BytesIO()
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-        figure.set_layout_engine(None)  # laying out again would take as long as drawing
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return svg.getvalue(), pdf.getvalue()
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    start: float  # where `low` is drawn
+    stop: float
+
+    def __call__(self, value: float) -> float:
+        return self.start + (value - self.low) / (self.high - self.low) * (self.stop - self.start)
+
+    def ticks(self, least: float = 0) -> list[float]:
+        """At most six round values, at least `least` apart."""
+        rough = max((self.high - self.low) / 5.5, least)
+        unit = 10.0 ** math.floor(math.log10(rough))
+        step = next(size * unit for size in (1, 2, 5, 10) if size * unit >= rough)
+        return [i * step for i in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+class Bar(NamedTuple):
+    name: str
+    spans: Sequence[tuple[float, float, str]]  # from, to, and the colour
+    said: str = ""  # to its right
+    mark: float | None = None
+    whisker: tuple[float, float] | None = None
 
 
-def _short(text: str, width: int = 30) -> str:
-    text = _printable(text)
-    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+def _number(value: float) -> str:
+    return f"{round(value, 6):,g}".replace("-", "\N{MINUS SIGN}")
 
 
-def _widen(axes: Axes, labels: Sequence[str]) -> None:
-    """Long names make the figure wider, and not the plot narrower."""
-    axes.figure.set(figwidth=_WIDTH + 0.06 * max(0, max(map(len, labels)) - 12))
+def _short(text: str, letters: int = 34) -> str:
+    text = printable(text)
+    return text if len(text) <= letters else f"{text[: letters // 2]}…{text[1 - letters // 2 :]}"
 
 
-def _rows(axes: Axes, names: Sequence[str]) -> None:
-    """One named row for each, from the top, in a figure tall enough for them."""
-    axes.figure.set(figheight=max(2.2, 1.25 + 0.2 * len(names)))
-    axes.set_yticks(range(len(names)), labels := [_short(name) for name in names])
-    _widen(axes, labels)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    axes.grid(axis="x")
-
-
-def _key(axes: Axes, handles: Sequence[Any], side: bool = False) -> None:
-    labels = [_short(handle.get_label(), 36) for handle in handles]
-    if side:
-        _widen(axes, labels)
-        axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), borderaxespad=0.3)
-    else:
-        axes.figure.legend(handles, labels, loc="outside lower center", ncols=min(len(handles), 5))
-
-
-def threshold(axes: Axes, curve: tuple[Floats, Floats], points: Mapping[Look, tuple[float, float]]) -> None:
-    """Accuracy against yes rate: the plain threshold curve, and a point for each decoder."""
-    rates, accuracies = np.array(list(points.values())).T
-    left, right = max(0, rates.min() - 5), min(100, rates.max() + 5)
-    seen = np.interp(np.linspace(left, right), *curve)
-    low, high = min(seen.min(), accuracies.min()), max(seen.max(), accuracies.max())
-    handles = axes.plot(*curve, color=GREY, linewidth=1.1, label="threshold")
-    for look, point in points.items():
-        size = (
-            9 if look.label == "plain" or look.marker == "*" else 6
-        )  # plain is a ring, for others to fall in
-        style: dict[str, Any] = (
-            {"markerfacecolor": "none"} if look.label == "plain" else {"markeredgecolor": "white"}
-        )
-        handles += axes.plot(
-            *point, look.marker, color=look.colour, markersize=size, label=look.label, clip_on=False,
-            markeredgewidth=1 if look.label == "plain" else 0.4, **style,
-        )  # fmt: skip
-    pad = 0.3 + 0.06 * (high - low)
-    axes.set(xlim=(left, right), ylim=(low - pad, high + pad), xlabel="Yes rate (%)", ylabel="Accuracy (%)")
-    axes.grid()
-    _key(axes, handles, side=True)
-
-
-def terms(axes: Axes, records: Mapping[Look, Mapping[str, float]]) -> None:
-    """The gain as stacked terms. The residual starts at zero, so that its interval can be read off."""
-    _rows(axes, [look.label for look in records])
-    value = {
-        key: np.array([record[key] for record in records.values()]) for key in next(iter(records.values()))
-    }
-    row, residual = np.arange(len(records)), value["residual"]
-    axes.barh(row + 0.14, residual, 0.46, color=[look.colour for look in records])
-    handles: list[Any] = [Line2D([], [], color=INK, linewidth=0.8, marker="|", label="residual (in colour)")]
-    right, left = np.maximum(residual, 0), np.minimum(residual, 0)
-    for term, style in _TERMS.items():
-        if np.abs(value[term]).max() > 1e-4:
-            start = np.where(value[term] >= 0, right, left)
-            axes.barh(row + 0.14, value[term], 0.46, left=start, edgecolor=GREY, linewidth=0.4, **style)
-            right, left = right + np.maximum(value[term], 0), left + np.minimum(value[term], 0)
-            handles.append(Patch(label=term, edgecolor=GREY, linewidth=0.4, **style))
-    axes.hlines(row + 0.14, value["residual_low"], value["residual_high"], INK, linewidth=0.8)
-    axes.plot(residual, row + 0.14, "|", color=INK, markersize=4)
-    axes.hlines(row - 0.26, value["gain_low"], value["gain_high"], INK, linewidth=0.8)
-    axes.plot(value["gain"], row - 0.26, "D", color=INK, markersize=2.6)
-    handles.insert(0, Line2D([], [], color=INK, linewidth=0.8, marker="D", markersize=2.6, label="gain"))
-    axes.axvline(0, color=INK, linewidth=0.6)
-    axes.use_sticky_edges = False
-    axes.figure.set(figheight=max(2.2, 1.25 + 0.25 * len(records)))
-    axes.set_xlabel("Accuracy over plain decoding (points)")
-    _key(axes, handles)
-
-
-def roc(axes: Axes, curves: Mapping[Look, tuple[Floats, Floats, float]]) -> None:
-    """Each curve is false-alarm rates, hit rates, and the area under it."""
-    axes.plot([0, 100], [0, 100], ":", color=GREY, linewidth=0.7)
-    handles = []
-    for look, (alarms, hits, area) in curves.items():
-        style: dict[str, Any] = {"linestyle": "--", "zorder": 3} if look.label == "plain" else {}
-        label = f"{_short(look.label)} {area:.1f}"
-        handles += axes.plot(
-            alarms, hits, color=look.colour, linewidth=1, label=label, clip_on=False, **style
-        )
-    axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="False-alarm rate (%)", ylabel="Hit rate (%)")
-    axes.grid()
-    _key(axes, handles, side=True)
-
-
-def flips(axes: Axes, counts: Mapping[Look, Sequence[int]]) -> None:
-    """Each decoder's counts are no to yes, fixed and broken, then yes to no, fixed and broken."""
-    _rows(axes, [look.label for look in counts])
-    row, colours, table = (
-        np.arange(len(counts)),
-        [look.colour for look in counts],
-        np.array(list(counts.values())),
-    )
-    for sign, (fixed, broken) in [(1, table.T[:2]), (-1, table.T[2:])]:
-        axes.barh(row, sign * fixed, 0.66, color=colours, edgecolor=colours, linewidth=0.6)
-        bars = axes.barh(
-            row, sign * broken, 0.66, sign * fixed, color="white", edgecolor=colours, linewidth=0.6
-        )
-        for bar, total in zip(bars, fixed + broken, strict=True):
-            place = (sign * total, bar.get_center()[1])
-            side = "left" if sign > 0 else "right"
-            axes.annotate(
-                f"{total:,}", place, (3 * sign, 0), textcoords="offset points", ha=side, va="center", size=7
-            )
-    up, down = table[:, :2].sum(axis=1).max(), table[:, 2:].sum(axis=1).max()
-    room = 0.2 * max(up + down, 4)
-    axes.set(xlim=(-down - room, up + room), xlabel="Yes to no (left) and no to yes (right)")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.xaxis.set_major_formatter(lambda count, _: f"{abs(count):,.0f}")
-    axes.axvline(0, color=INK, linewidth=0.6)
-    fills = {"fixed": GREY, "broken": "white"}
-    _key(
-        axes,
-        [Patch(facecolor=fill, edgecolor=GREY, linewidth=0.6, label=name) for name, fill in fills.items()],
+def _room(*texts: str) -> float:
+    """The width that the longest needs."""
+    return max(
+        sum(8 if ord(c) > 0x2E7F else 6.2 if c.isupper() or c in "mw=" else 5 for c in t) for t in texts
     )
 
 
-def constraint(axes: Axes, tokens: Sequence[str], chances: Mapping[Look, Floats], cut: float) -> None:
-    """The likeliest tokens of one question, before and after the constraint."""
-    _rows(axes, [f"“{token}”" for token in tokens])
-    axes.grid(False)
-    axes.figure.set(figheight=1.6 + 0.32 * len(tokens))
-    handles: list[Any] = []
-    for offset, (look, chance) in zip((-0.19, 0.19), chances.items(), strict=True):
-        bars = axes.barh(np.arange(len(tokens)) + offset, chance, 0.36, color=look.colour, label=look.label)
-        for row, value in enumerate(chance):
-            axes.text(max(value, cut) + 1.2, row + offset, f"{value:.1f}", va="center", size=7)
-        handles.append(bars)
-    handles.append(axes.axvline(cut, color=GREY, linestyle="--", linewidth=0.9, label=f"cut at {cut:.1f}"))
-    axes.set(xlim=(0, 114), xticks=range(0, 101, 20), xlabel="Chance of being sampled (%)")
-    _key(axes, handles)
+def _marker(canvas: Canvas, x: float, y: float, look: Look, size: float = 3.6) -> None:
+    angles = look.turn + 2 * np.pi * np.arange(look.corners) / look.corners
+    size *= 1.2 if look.corners < 5 else 1
+    canvas.polygon(zip(x + size * np.sin(angles), y - size * np.cos(angles), strict=True), look.colour, PAPER)
 
 
-def skew(axes: Axes, names: Sequence[str], said: Floats, labelled: Floats) -> None:
-    """How often the model says yes on each data, against how often the label is yes."""
-    _rows(axes, names)
-    row = np.arange(len(names))
-    yes = axes.barh(row, said, 0.66, color="#4a4a4a", label="says yes")
-    no = axes.barh(row, 100 - said, 0.66, said, color="#dcdcdc", label="says no, or other")
-    for place, rate in enumerate(said):
-        inside = rate > 14
-        axes.text(
-            1.5 + rate * (not inside),
-            place,
-            f"{rate:.1f}",
-            color="white" if inside else INK,
-            va="center",
-            size=7,
+def _scale(rows: Sequence[Bar], start: float, stop: float) -> Scale:
+    ends = [0.0, *(end for row in rows for span in row.spans for end in span[:2])]
+    ends += [end for row in rows for end in (*(row.whisker or ()), row.mark or 0)]
+    pad = 0.02 * (max(ends) - min(ends)) or 1
+    return Scale(min(ends) - pad, max(ends) + pad, start, stop)
+
+
+def _bar(canvas: Canvas, x: Scale, y: float, row: Bar) -> None:
+    for start, end, colour in row.spans:
+        if abs(end - start) > 1e-9:
+            canvas.box(x(start), y - 4, x(end), y + 6, colour)
+    if row.whisker:
+        low, high = map(x, row.whisker)
+        canvas.line(
+            [(low, y - 1.5), (low, y + 3.5), (low, y + 1), (high, y + 1), (high, y + 3.5), (high, y - 1.5)]
         )
-    axes.vlines(labelled, row - 0.45, row + 0.45, "white", linewidth=2.6)
-    axes.vlines(labelled, row - 0.45, row + 0.45, INK, linewidth=1)
-    mark = Line2D([], [], color=INK, linestyle="none", marker="|", markersize=8, label="labelled yes")
-    axes.set(xlim=(0, 100), xlabel="Share of the questions (%)")
-    _key(axes, [yes, no, mark])
+    if row.mark is not None:
+        canvas.polygon([(x(row.mark) + dx, y + dy) for dx, dy in [(-3, -8), (3, -8), (0, -3)]], INK)
 
 
-def heat_map(axes: Axes, alphas: Sequence[float], betas: Sequence[float], gains: Floats, limit: float,
-             chosen: tuple[float, float]) -> None:  # fmt: skip
-    """`gains` is [alpha, beta], coloured from -`limit` to `limit`. A ring marks the `chosen` setting."""
-    edges = (np.arange(len(alphas) + 1) - 0.5, np.arange(len(betas) + 1) - 0.5)
-    cells = axes.pcolormesh(
-        *edges, gains.T, cmap="PuOr", vmin=-limit, vmax=limit, edgecolors="face", linewidth=0.2
-    )
-    axes.plot(
-        alphas.index(chosen[0]), betas.index(chosen[1]), "o", color="white", markeredgecolor=INK, markersize=5
-    )
-    axes.set_xticks(range(len(alphas)), [f"{alpha:g}" for alpha in alphas], size=7, rotation=90)
-    axes.set_yticks(range(len(betas)), [f"{beta:g}" for beta in betas], size=7)
-    axes.set(xlabel="alpha", ylabel="beta")
-    axes.spines[:].set_visible(False)
-    bar = axes.figure.colorbar(cells, label="Accuracy over plain decoding (points)", aspect=24)
-    bar.outline.set_visible(False)
+def _upright_rules(canvas: Canvas, x: Scale, top: float, bottom: float, least: float = 0) -> None:
+    for tick in x.ticks(least):
+        canvas.line([(x(tick), top), (x(tick), bottom)], RULE if tick else GREY, 0.6)
+
+
+def strips(rows: Sequence[Bar]) -> list[Canvas]:
+    """One plot cut into its axis and its rows, for the page to set beside its sentences."""
+    x, found = _scale(rows, 8, 192), [Canvas(200, 11), *(Canvas(200, 24) for _ in rows)]
+    for tick in x.ticks():
+        found[0].text(x(tick), 5, _number(tick), "middle")
+    for canvas, row in zip(found[1:], rows, strict=True):
+        _upright_rules(canvas, x, 0, 24)
+        _bar(canvas, x, 12, row)
+    return found
+
+
+def bars(
+    rows: Sequence[Bar], axis: str, key: Mapping[str, str], heading: str = "", counts: bool = False
+) -> Canvas:
+    """`key` names each colour; INK stands for the mark. `counts` are whole, and rise both ways from zero."""
+    names, top = [_short(row.name) for row in rows], 4 + 14 * bool(heading)
+    left, bottom, heading = _room(*names) + 8, top + _ROW * len(rows), _short(heading, 70)
+    x, entries = _scale(rows, left, left + 200), [_room(label) + 20 for label in key]
+    width = max(x.stop + 10 + _room(*(row.said for row in rows)), sum(entries) + 4, _room(heading) + 4)
+    canvas = Canvas(round(width), bottom + 46)
+    canvas.text(2, 7, heading)
+    _upright_rules(canvas, x, top, bottom, counts)
+    for tick in x.ticks(counts):
+        canvas.text(x(tick), bottom + 7, _number(abs(tick) if counts else tick), "middle")
+    for place, (name, row) in enumerate(zip(names, rows, strict=True)):
+        y = top + _ROW * (place + 0.5)
+        canvas.text(left - 5, y + 1, name, "end")
+        canvas.text(x.stop + 5, y + 1, row.said)
+        _bar(canvas, x, y, row)
+    canvas.text(left + 100, bottom + 20, axis, "middle")
+    at, y = (width - sum(entries)) / 2 + 4, bottom + 37
+    for (label, colour), room in zip(key.items(), entries, strict=True):
+        corners = [(0, -3), (7, -3), (3.5, 3)] if colour == INK else [(0, -4), (8, -4), (8, 4), (0, 4)]
+        canvas.polygon([(at + dx, y + dy) for dx, dy in corners], colour)
+        canvas.text(at + 11, y, label)
+        at += room
+    return canvas
+
+
+def curves(
+    lines: Mapping[Look, tuple[Floats, Floats]],
+    points: Mapping[Look, tuple[float, float]],
+    across: str,
+    up: str,
+) -> Canvas:
+    """Lines and points, with a key beside them. The axes are as long as they need to be."""
+    everything = np.hstack([*map(np.array, lines.values()), np.reshape(list(points.values()), (-1, 2)).T])
+    pads = 0.04 * np.ptp(everything, axis=1) + 0.05
+    (left, low), (right, high) = everything.min(axis=1) - pads, everything.max(axis=1) + pads
+    x, y = Scale(left, right, 28, 228), Scale(low, high, 186, 18)
+    labels = [_short(look.label) for look in (*lines, *points)]
+    canvas = Canvas(round(252 + _room(*labels)), max(214, 24 + 12 * len(labels)))
+    for tick in x.ticks():
+        canvas.line([(x(tick), y.start), (x(tick), y.stop)], RULE, 0.6)
+        canvas.text(x(tick), y.start + 7, _number(tick), "middle")
+    for tick in y.ticks():
+        canvas.line([(x.start, y(tick)), (x.stop, y(tick))], RULE, 0.6)
+        canvas.text(x.start - 3, y(tick), _number(tick), "end")
+    canvas.line([(x.start, y.stop), (x.start, y.start), (x.stop, y.start)], GREY)
+    canvas.text(128, y.start + 20, across, "middle")
+    canvas.text(2, 7, up)
+    for place, (look, label) in enumerate(zip((*lines, *points), labels, strict=True)):
+        canvas.text(248, key := 22 + 12 * place, label)
+        if place < len(lines):
+            canvas.line(zip(map(x, lines[look][0]), map(y, lines[look][1]), strict=True), look.colour, 1.1)
+            canvas.line([(235, key), (245, key)], look.colour, 1.6)
+        else:
+            size = 5.5 if place == len(lines) else 3.6  # the baseline, which others may fall on
+            _marker(canvas, x(points[look][0]), y(points[look][1]), look, size)
+            _marker(canvas, 240, key, look)
+    return canvas
+
+
+def heat_map(
+    alphas: Sequence[float], betas: Sequence[float], gains: Floats, chosen: tuple[int, int]
+) -> Canvas:
+    """`gains` is [alpha, beta], in points. A frame marks the `chosen` cell."""
+    limit, bottom = max(0.5, math.ceil(10 * np.abs(gains).max()) / 10), 16 + 12 * len(betas)
+    right = 28 + 20 * len(alphas)
+    canvas = Canvas(right + 46, bottom + 28)
+
+    def colour(gain: float) -> str:
+        end = np.array((0, 114, 178) if gain > 0 else (213, 94, 0))
+        return "#" + bytes(np.rint(245 + (end - 245) * abs(gain) / limit).astype(np.uint8)).hex()
+
+    for (i, j), gain in np.ndenumerate(gains):
+        canvas.box(28 + 20 * i, bottom - 12 * j - 12, 48 + 20 * i, bottom - 12 * j, colour(float(gain)))
+    x, y = 28 + 20 * chosen[0], bottom - 12 * chosen[1]
+    canvas.line([(x, y), (x + 20, y), (x + 20, y - 12), (x, y - 12), (x, y)], "#000000", 1)
+    for i, alpha in enumerate(alphas):
+        canvas.text(38 + 20 * i, bottom + 7, _number(alpha), "middle", 7)
+    for j, beta in enumerate(betas):
+        canvas.text(25, bottom - 12 * j - 6, _number(beta), "end", 7)
+    for step, gain in enumerate(np.linspace(limit, -limit, 5).tolist()):
+        canvas.box(right + 6, 16 + 14 * step, right + 14, 30 + 14 * step, colour(gain))
+        canvas.text(right + 17, 23 + 14 * step, _number(gain), size=7)
+    for at, label in [((2, 7), "beta"), ((right + 6, 7), "gain"), ((right / 2, bottom + 20), "alpha")]:
+        canvas.text(*at, label)
+    return canvas

@@ -4,16 +4,14 @@ import csv
 from functools import cache
 from importlib.resources import files
 
+from mirage_shared.decoders.choice import choose
+from mirage_shared.decoders.settings import sweep
 from mirage_shared.naming import Spec
 from mirage_shared.presets import PRESETS
-from mirage_shared.questions.built_in import paper_split
 from stage2_decode.plan.runs import Run
 from stage2_decode.reporting.study import Study
+from stage2_decode.scoring.comparison import Comparison
 
-CITATION = (
-    "Yin, Si and Wang, “The Mirage of Performance Gains: Why Contrastive Decoding Fails to Address "
-    "Multimodal Hallucination”, arXiv:2504.10020"
-)
 METRICS = ("accuracy", "f1", "yes_rate")
 CAUTIONS = (
     "Published figures are from Yin, Si and Wang (arXiv:2504.10020); Diff. is measured less published. "
@@ -38,34 +36,34 @@ def figures() -> list[dict[str, str]]:
     return list(csv.DictReader(line for line in lines if not line.startswith("#")))
 
 
-def paper_model(study: Study) -> str | None:
+def model_of(comparison: Comparison) -> str | None:
     """The paper's name for this setup, if it is one of its models with nothing changed."""
-    entry = study.comparison.setup.entry
+    entry = comparison.setup.entry
     names = (name for name, hub_ids in _MODELS.items() if entry.name.lower() in (name, *hub_ids))
     return None if entry.changed else next(names, None)
 
 
-def paper_splits(study: Study) -> dict[int | None, str]:
+def splits(comparison: Comparison, study: Study) -> dict[str, str]:
     """The data that may be compared, each with the paper's name for it."""
-    if not paper_model(study) or study.request.preset != PRESETS["mirage"]:
+    if not model_of(comparison) or study.order.request.preset != PRESETS["mirage"]:
         return {}
-    questions = study.comparison.questions
-    found: dict[int | None, str] = {}
-    for data, source in enumerate(questions.sources):
-        columns = (source.table[name].to_pylist() for name in ("image", "question", "label"))
-        if questions.counts[data] == questions.sizes[data] and (split := paper_split(*columns)):
-            found[data] = split
-    return found
+    questions = comparison.questions
+    sizes = zip(questions.names, questions.counts, questions.sizes, strict=True)
+    return {name: study.known[name] for name, n, size in sizes if n == size and name in study.known}
 
 
-def published(study: Study, split: str, run: Run, tables: tuple[int, ...]) -> dict[str, float]:
+def figures_of(
+    comparison: Comparison, split: str | None, run: Run, tables: tuple[int, ...]
+) -> dict[str, float]:
     """The rates that one of those `tables` gives for this run, and under `table` which one it is."""
+    if split is None or not _has_the_papers_settings(run):
+        return {}
     for variant in run.variants:
         wanted = Spec.parse(PRESETS["mirage"].conditions.get(variant.name, variant.name))
         if not variant.matches(wanted) or variant.changed.keys() - {*wanted.given, "seed", "scope"}:
             return {}
     alone = run.variants[0].name if run.decoder.name == "plain" and run.condition != "clean" else ""
-    key = [paper_model(study), split, run.decoder.name, alone, run.strategy]
+    key = [model_of(comparison), split, run.decoder.name, alone, run.strategy]
     for row in figures():
         if (
             int(row["table"]) in tables
@@ -75,3 +73,8 @@ def published(study: Study, split: str, run: Run, tables: tuple[int, ...]) -> di
                 m: round(float(row[m]) / 100, 3) for m in METRICS if row[m]
             }
     return {}
+
+
+def _has_the_papers_settings(run: Run) -> bool:
+    preset = choose(None, None, "mirage", run.strategy, None, {})
+    return (run.own, run.beta, run.sampler) in sweep(preset, run.decoder)

@@ -1,137 +1,159 @@
-"""One model's runs and audit, from which its tables and figures are made."""
+"""The audits of a report, which are those of `decode audit`, in the groups that the page shows."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import numpy as np
-
-from mirage_shared.arrays import Indices
-from mirage_shared.errors import MirageError, log
-from mirage_shared.naming import Entry, slug
-from stage2_decode.auditing.cached import contests, decoded
+from mirage_shared.errors import log
+from mirage_shared.questions.built_in import paper_split
+from mirage_shared.questions.rows import Data
+from mirage_shared.questions.sources import is_file, load_data
+from stage2_decode.answers.api import data_for
+from stage2_decode.auditing import summary
+from stage2_decode.auditing.api import audits
+from stage2_decode.auditing.cached import comparisons, contests
+from stage2_decode.auditing.columns import Line
+from stage2_decode.auditing.contest import Decoding
 from stage2_decode.auditing.evaluation import evaluate
-from stage2_decode.auditing.results import Record
+from stage2_decode.auditing.results import Audit, Behind
+from stage2_decode.auditing.sides import is_setup
+from stage2_decode.display.paper import proper_name
+from stage2_decode.display.scores import size_text
 from stage2_decode.loading.rebuild import NeedsHiddenStates
-from stage2_decode.plan.request import Request
+from stage2_decode.plan.request import user_path
 from stage2_decode.plan.runs import Run
-from stage2_decode.reporting.looks import Look, looks
-from stage2_decode.scoring import metrics
-from stage2_decode.scoring.benchmarks import benchmark
+from stage2_decode.reporting.contents import ALL, Where
+from stage2_decode.reporting.order import Order
 from stage2_decode.scoring.comparison import Comparison
 
-Subset = int | None  # a data, or None for all of them pooled
+
+@dataclass(frozen=True)
+class Block:
+    """Methods that share their rows and their baseline, which is the first line."""
+
+    lines: list[Line]
+    known: Mapping[str, str]  # the built-in name of each data that its rows identify
+
+    @property
+    def audit(self) -> Audit:
+        return self.lines[0].audit
+
+    @property
+    def model(self) -> str:
+        """For given sides, the baseline."""
+        if isinstance(self.audit.contest.origin, Decoding):
+            return self.audit.method.model
+        return re.sub(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet)$", "", self.lines[0].name)
+
+    @property
+    def strategy(self) -> str:
+        return str(self.audit.method.strategy) if isinstance(self.audit.contest.origin, Decoding) else ""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Of its data."""
+        return self.audit.contest.asked.names if self.audit.subset is None else [self.audit.extent.data]
+
+    @cached_property
+    def data(self) -> str:
+        return proper_name(self.names, self.known)
+
+    @property
+    def heading(self) -> str:
+        return f"{self.data}{', pooled' * (self.audit.subset is None)}: {size_text(self.audit.extent)}"
+
+    @property
+    def where(self) -> Where:
+        data = [ALL] * self.audit.is_claim + [self.data] * (self.audit.subset is not None)
+        return Where(self.model, data, self.strategy)
+
+    def behind(self) -> dict[str, Behind]:
+        return {line.name: line.audit.behind() for line in self.lines[1:]}
 
 
 @dataclass
 class Study:
-    request: Request
-    comparison: Comparison
-    taken: Counter[str]  # the report's file names so far
-    looks: dict[str, Look] = field(default_factory=dict)
-    audit: dict[tuple[Subset, Run], Record] = field(default_factory=dict)
-    refused: list[str] = field(default_factory=list)  # what could not be computed, and why
+    order: Order
+    blocks: list[Block] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    data: list[Data] = field(default_factory=list)  # of the question files that were named
+    known: dict[str, str] = field(default_factory=dict)
+    refused: dict[Run, str] = field(default_factory=dict)  # what the cache cannot decode, and why
+    notes: list[str] = field(default_factory=list)  # what else is left out
+    cut: bool = False  # a long sweep is shown in part
 
-    def file(self, *names: str) -> str:
-        """A new file's name, without its ending. Names that differ never share one."""
-        stem = base = "-".join(map(slug, (self.comparison.model, *names)))
-        while stem in self.taken:
-            self.taken[base] += 1
-            stem = f"{base}-{self.taken[base]}"
-        self.taken[stem] = 1
-        return stem
+    def greedy(self) -> list[Block]:
+        """The blocks whose greedy answers are drawn. A sampled audit has those too."""
+        strategy = min((block.strategy for block in self.blocks), default="")
+        return [block for block in self.blocks if block.strategy == strategy and block.lines[1:]]
 
-    @cached_property
-    def subsets(self) -> dict[Subset, Indices]:
-        data, count = self.comparison.questions.data, len(self.comparison.questions.names)
-        pooled = {None: np.arange(len(data))} if count > 1 else {}
-        return {each: np.flatnonzero(data == each) for each in range(count)} | pooled
+    def by_strategy(self) -> dict[Where, list[Block]]:
+        groups = defaultdict(list)
+        for block in self.blocks:
+            groups[block.model, block.strategy].append(block)
+        return {
+            Where(model, (ALL, *dict.fromkeys(block.data for block in blocks)), strategy): blocks
+            for (model, strategy), blocks in groups.items()
+        }
 
-    @property
-    def whole(self) -> Subset:
-        """The subset that holds every row."""
-        return list(self.subsets)[-1]
-
-    def name(self, subset: Subset) -> str:
-        return "pooled" if subset is None else self.comparison.questions.names[subset]
-
-    @cached_property
-    def sets(self) -> dict[str, list[Subset]]:
-        """The data, with the splits of one set together, as in the paper's tables."""
-        sets: dict[str, list[Subset]] = {}
-        for data, name in enumerate(self.comparison.questions.names):
-            sets.setdefault(re.sub(r"[-_](random|popular|adversarial)$", "", name), []).append(data)
-        return sets
-
-    def runs(self, strategy: str) -> list[Run]:
-        return [run for run in self.comparison.runs if run.strategy == strategy]
-
-    def plain(self, strategy: str) -> Run:
-        return self.comparison.plain(self.runs(strategy)[0])
-
-    def label(self, run: Run) -> str:
-        """A decoder's name, with its condition unless that is the only one that it could mean."""
-        rivals = {other.variants for other in self.comparison.runs if other.decoder is run.decoder}
-        changed = any(variant.changed for variant in run.variants) and len(rivals) > 1
-        alone = run.decoder.name == "plain" and run.condition != "clean"
-        if not (changed or alone):
-            return run.decoder.name
-        own = run.condition.startswith(f"{run.decoder.name}:")
-        return run.condition if own else f"{run.decoder.name} on {run.condition}"
-
-    def look(self, run: Run) -> Look:
-        return self.looks[self.label(run)]
-
-    @cached_property
-    def variants(self) -> list[Entry]:
-        return list(dict.fromkeys(variant for run in self.comparison.runs for variant in run.variants))
-
-    def scores(self, runs: Sequence[Run]) -> dict[Subset, list[Record]]:
-        """The records that `decode` gives for each run, and pooled ones."""
-        counts, found = self.comparison.counts(runs), {}
-        for subset in self.subsets:
-            if subset is None:
-                rates = metrics.scores(counts.sum(axis=1))
-            else:
-                rates = benchmark(self.comparison.questions.sources[subset].categories).scores(
-                    counts[:, subset]
-                )
-            found[subset] = [
-                self.comparison.record(run, subset) | dict(zip(rates, row, strict=True))
-                for run, row in zip(runs, np.transpose(list(rates.values())).tolist(), strict=True)
-            ]
+    def named(self, comparison: Comparison) -> dict[Run, dict[int | None, Line]]:
+        """The line of each of its runs but plain's, on each data."""
+        found: dict[Run, dict[int | None, Line]] = defaultdict(dict)
+        for line in (line for block in self.blocks for line in block.lines[1:]):
+            if isinstance(origin := line.audit.contest.origin, Decoding) and origin.comparison is comparison:
+                found[origin.run][line.audit.subset] = line
         return found
 
-
-def studies(request: Request, comparisons: Iterable[Comparison]) -> list[Study]:
-    """The verdicts are those of `decode audit`."""
-    taken: Counter[str] = Counter()
-    found = []
-    for comparison in comparisons:
-        found.append(study := Study(request, comparison, taken))
-        comparison.runs = [run for run in comparison.runs if _can_run(study, run)]
-        keys = [(subset, run) for subset in study.subsets for run in comparison.runs]
-        study.audit = dict(zip(keys, (each.record() for each in evaluate(contests(comparison))), strict=True))
-    shared = looks(study.label(run) for study in found for run in study.comparison.runs)
-    for study in found:
-        study.looks = shared
-    return found
+    def set_of(self, name: str) -> str:
+        """The splits of one source share a table, as in the paper."""
+        return re.sub(r"[-_](random|popular|adversarial)$", "", self.known.get(name, name))
 
 
-def _can_run(study: Study, run: Run) -> bool:
-    comparison = study.comparison
-    comparison.answers(comparison.plain(run))  # there is no report without this
-    try:
-        decoded(comparison, run)
-        comparison.answers(comparison.apc(run) or run)
-    except NeedsHiddenStates as error:
-        refuse(study, f"{run.decoder.name}, {run.strategy}", error)
-        return False
-    return True
+def study_of(order: Order) -> Study:
+    study, request = Study(order), order.request
+    if order.sides:
+        found = audits(request, order.sides, conservative=order.conservative)
+    else:
+        study.comparisons = comparisons(request, apart=not order.conservative)
+        for comparison in study.comparisons:
+            comparison.runs = list(_served(study, comparison))
+        every = [each for comparison in study.comparisons for each in contests(comparison, request.seeds)]
+        found = evaluate(every, order.conservative)
+    study.data, study.known = _question_files(order), summary.known_splits(found)
+    for data in study.data if order.sides else ():  # a split is known from its file too, if answered in part
+        if split := paper_split(*zip(*((q.image, q.text, q.label) for q in data.questions), strict=True)):
+            study.known[data.name] = split
+    kept = {audit.contest for audit in summary.best([audit for audit in found if audit.is_claim])}
+    study.cut = len(shown := [audit for audit in found if audit.contest in kept]) < len(found)
+    study.notes += ["Of each long sweep, only the largest gains are shown."] * study.cut
+    for strategy in dict.fromkeys(audit.method.strategy for audit in shown) if study.comparisons else [None]:
+        of_strategy = [audit for audit in shown if strategy in (None, audit.method.strategy)]
+        study.blocks += [Block(lines, study.known) for lines in summary.blocks_of(of_strategy)]
+    return study
 
 
-def refuse(study: Study, what: str, error: MirageError) -> None:
-    study.refused.append(f"{what}: {error.message}")
-    log.warning("Left out of the report: %s", study.refused[-1])
+def _question_files(order: Order) -> list[Data]:
+    request = order.request
+    if order.sides and not is_setup(order.sides.baseline) and not any(map(is_setup, order.candidates)):
+        return data_for(user_path(order.sides.baseline), request.data, request.columns)
+    return load_data([spec for spec in request.data if is_file(spec)], request.columns)
+
+
+def _served(study: Study, comparison: Comparison) -> Iterator[Run]:
+    """Unless they were named, decoders that need hidden states which the cache lacks are left out."""
+    for run in comparison.runs:
+        comparison.answers(comparison.plain(run))  # there is no report without this
+        twins = [other for other in comparison.runs if other.greedy() == run.greedy()]
+        try:
+            comparison.answers(run, run.greedy(), *twins)
+            comparison.margin(run)
+            comparison.answers(comparison.apc(run) or run)
+            yield run
+        except NeedsHiddenStates as error:
+            if study.order.request.decoders:
+                raise
+            if error.message not in study.refused.values():
+                log.warning("Left out of the report: %s", error.message)
+            study.refused[run] = error.message

@@ -1,173 +1,152 @@
-"""The paper's tables, and the audit's."""
+"""The audit's tables: the one that papers print, every term with its interval, and the categories."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from stage2_decode.auditing.cells import FLIPS, INTERVALS, Record, interval, p_value, percent, signed
-from stage2_decode.plan.runs import Run
-from stage2_decode.reporting.published import (
-    CAUTIONS,
-    COPIED_ROWS,
-    METRICS,
-    paper_model,
-    paper_splits,
-    published,
-)
-from stage2_decode.reporting.study import Study, Subset
-from stage2_decode.reporting.table import Column, Table
+from stage2_decode.auditing import columns
+from stage2_decode.auditing.cells import bounded, percent
+from stage2_decode.auditing.columns import Line
+from stage2_decode.auditing.results import Record
+from stage2_decode.auditing.split import TERMS
+from stage2_decode.display.paper import paper_table
+from stage2_decode.display.tables import Column, Table
+from stage2_decode.reporting.contents import Contents, Part, Where
+from stage2_decode.reporting.study import Block, Study
+from stage2_decode.reporting.verdicts import STRATEGY, audit_command
+from stage2_decode.scoring.benchmarks import benchmark, scores_by_category
+from stage2_decode.scoring.results import Extent, Method, Result, Scores
 
-_TITLES = {"accuracy": "Accuracy", "f1": "F1", "yes_rate": "Yes"}
-_LABEL = Column("Decoder", lambda record: record["label"], numeric=False)
-
-
-@dataclass(frozen=True)
-class Analysis:
-    stem: str
-    title: str
-    numbers: tuple[int, ...]  # of the paper's tables
-    text: str
-    metrics: tuple[str, ...]
-
-    @property
-    def source(self) -> str:
-        *others, last = map(str, self.numbers)
-        return f"Tables {', '.join(others)} and {last}" if others else f"Table {last}"
+_INTERVALS = "Changes are in points. Brackets hold unadjusted 95% intervals from resampling images."
 
 
-GREEDY = Analysis(
-    "greedy", "Decoders under greedy", (1,),
-    "A decoder that only says yes more often gains where yes is too rare, and loses elsewhere.",
-    ("accuracy", "yes_rate"),
-)  # fmt: skip
-CONDITIONS = Analysis(
-    "conditions", "Contrast conditions alone", (2,),
-    "Each condition, decoded greedily by itself. Subtracting one that leans to no pushes the answer to yes.",
-    ("accuracy", "yes_rate"),
-)  # fmt: skip
-STRATEGY = Analysis(
-    "strategies", "Greedy against sampling", (3,),
-    "Plain decoding under both strategies. Sampled scores are exact expectations.",
-    ("accuracy", "yes_rate"),
-)  # fmt: skip
-ADJUSTMENTS = Analysis(
-    "adjustments", "Forced shifts towards yes", (4, 6, 7),
-    "Under greedy. pba asks the model to say yes, olm says yes when yes and no are close, and bias adds a "
-    "constant to yes. None of them is meant to see the image any better.",
-    METRICS,
-)  # fmt: skip
-CONSTRAINT = Analysis(
-    "constraint", "The constraint alone", (5, 8, 9),
-    "Under sampling. apc is the plausibility constraint with no contrast. Scores are exact expectations, and "
-    "F1 is that of the expected counts.",
-    METRICS,
-)  # fmt: skip
+def add_tables(contents: Contents, study: Study) -> None:
+    for where, blocks in study.by_strategy().items():
+        _paper(contents, study, where, blocks)
+        sets = defaultdict(list)
+        for block in blocks:
+            sets[study.set_of(block.audit.extent.data)].append(block)
+        for name, of_set in sets.items():
+            _numbers(contents, study, name, of_set)
+        for block in blocks:
+            _categories(contents, block)
 
 
-def _rows(study: Study) -> dict[Analysis, dict[str, Run]]:
-    """Each analysis's runs by label. The first is what the others change from."""
-    plain, sampled = study.plain("greedy"), study.plain("sample")
-    greedy = {study.label(run): run for run in study.runs("greedy")}
-    shifts = ("plain", "vcd", "sid", "pba", "olm", "bias")
-    labels = study.comparison.source.labels
-    alone = [replace(plain, variants=(v,), condition=labels[v]) for v in study.variants]
-    return {
-        GREEDY: {label: run for label, run in greedy.items() if run.decoder.name not in ("apc", *shifts[3:])},
-        CONDITIONS: {run.condition: run for run in alone if run.variants[0].name != "pba"},
-        STRATEGY: {"greedy": plain, "sampling": sampled},
-        ADJUSTMENTS: {label: run for label, run in greedy.items() if run.decoder.name in shifts},
-        CONSTRAINT: {"plain": sampled}
-        | {study.label(run): run for run in study.runs("sample") if run.decoder.name not in shifts[3:]},
-    }
+def _method(block: Block, line: Line) -> Method:
+    method = line.audit.method
+    if not block.strategy:
+        return Method(line.name)
+    if not line.is_baseline:
+        return method
+    shared = {k: v for k, v in method.settings.items() if k in ("temperature", "top_k", "top_p", "select")}
+    return Method(method.model, "plain", "clean", method.strategy, shared)
 
 
-def paper_tables(study: Study) -> dict[Analysis, list[Table]]:
-    """For each analysis, a table for each set of data."""
-    splits = paper_splits(study)
-    return {analysis: list(_tables(study, analysis, runs, splits)) for analysis, runs in _rows(study).items()}
-
-
-def _tables(
-    study: Study, analysis: Analysis, runs: dict[str, Run], splits: dict[Subset, str]
-) -> Iterator[Table]:
-    scores = study.scores(list(runs.values()))
-    for name, members in study.sets.items():
-        records: list[Record] = []
-        for data in members:
-            for (label, run), record in zip(runs.items(), scores[data], strict=True):
-                changes = {f"{m}_change": record[m] - scores[data][0][m] for m in analysis.metrics}
-                paper = published(study, splits[data], run, analysis.numbers) if data in splits else {}
-                beside = {f"published_{key}": value for key, value in paper.items()}
-                beside |= {f"{m}_difference": record[m] - paper[m] for m in METRICS if m in paper}
-                records.append({"label": label} | record | changes | beside)
-        cited = {record.get("published_table") for record in records} - {None}
-        notes = [CAUTIONS] * bool(cited) + [COPIED_ROWS] * bool(
-            cited & {8, 9} and paper_model(study) == "llava7b"
-        )
-        first = replace(
-            _LABEL, title={CONDITIONS: "Condition", STRATEGY: "Strategy"}.get(analysis, "Decoder")
-        )
-        columns = [
-            first,
-            *(column for metric in analysis.metrics for column in _columns(analysis, metric)),
+def _paper(contents: Contents, study: Study, where: Where, blocks: Sequence[Block]) -> None:
+    """Methods that cover other rows of a data are not set beside these, but get a table of their own."""
+    tables: list[dict[str, Block]] = []
+    for block in sorted(blocks, key=lambda block: -len(block.lines)):
+        if block.audit.subset is not None:
+            if not (free := [table for table in tables if block.data not in table]):
+                tables += (free := [{}])
+            free[0][block.data] = block
+    for chosen in tables:
+        results = [
+            Result(_method(block, line), line.audit.extent, line.scores)
+            for block in blocks
+            if chosen.get(block.data) is block
+            for line in block.lines
         ]
-        columns.append(Column("Other", lambda record: percent(record["other_rate"])))
-        title = f"{analysis.title}: {study.comparison.model}, {name}"
-        yield Table(study.file(analysis.stem, name), title, columns, records, notes)
-
-
-def _columns(analysis: Analysis, metric: str) -> Iterator[Column]:
-    yield Column(_TITLES[metric], lambda record: percent(record[metric]))
-    yield Column("Paper", lambda record: percent(record.get(f"published_{metric}")))
-    yield Column("Diff.", lambda record: signed(record.get(f"{metric}_difference")))
-    if metric == "accuracy":
-        yield Column("Gain", lambda record: signed(record["accuracy_change"]))
-    elif "f1" not in analysis.metrics:
-        yield Column("Change", lambda record: signed(record[f"{metric}_change"]))
-
-
-def audit_tables(study: Study, subsets: Sequence[Subset], name: str) -> list[Table]:
-    """The split under each strategy, and the evidence beside it."""
-
-    def term(key: str) -> Column:
-        return Column(key.capitalize(), lambda record: signed(record[key]))
-
-    def bounded(title: str, key: str) -> Column:
-        return Column(title, lambda record: interval(record, key))
-
-    def count(key: str) -> Column:
-        return Column(key.replace("_", " ").capitalize(), lambda record: f"{record[key]:,}")
-
-    gain, rest = bounded("Gain", "gain"), [term("format"), term("shift"), bounded("Residual", "residual")]
-    test = [
-        Column("p", lambda r: p_value(r["p_value"])),
-        Column("Verdict", lambda r: r["verdict"] or "baseline", False),
-    ]
-    constraint = [
-        Column("apc gain", lambda r: signed(r["apc_gain"])),
-        Column("One token", lambda r: percent(r["one_token"])),
-    ]
-    ranking = [
-        Column("AUROC", lambda record: percent(record["auroc"])),
-        Column("Within", lambda record: percent(record["within_auroc"])),
-        bounded("Change within", "within_change"),
-    ]
-    noise = Column("Noise sd", lambda r: "" if r["noise_sd"] is None else f"{100 * r['noise_sd']:.2f}")
-    kinds = [
-        ("audit-greedy", "The gain under greedy", "greedy", [gain, *rest, *test, noise]),
-        ("audit-sample", "The gain under sampling", "sample", [gain, term("sampling"), *rest, *constraint]),
-        ("audit-ranking", "AUROC and flips", "greedy", [*ranking, *map(count, FLIPS)]),
-    ]
-    return [
-        Table(
-            study.file(stem, name),
-            f"{title}: {study.comparison.model}, {name}",
-            [_LABEL, *columns],
-            [
-                {"label": study.label(run)} | study.audit[s, run]
-                for s in subsets
-                for run in study.runs(strategy)
-            ],
-            [INTERVALS],
+        table, stem = (
+            paper_table(results, study.known),
+            contents.stem(where.model, "scores", *[where.strategy] * bool(where.strategy)),
         )
-        for stem, title, strategy, columns in kinds
+        links = contents.table(stem, "Accuracy and F1", table, [result.record() for result in results])
+        contents.sections["table"].append(Part("table", where, body=table, links=links))
+
+
+def _terms(intervals: bool) -> list[Column[Line]]:
+    """The terminal's first table. With `intervals`, every term has its own."""
+
+    def term(column: Column[Line]) -> Column[Line]:
+        if not (intervals and column.title in TERMS):
+            return column
+        return replace(
+            column, cell=lambda line: column.cell(line) and bounded(line.audit.split.term(column.title))
+        )
+
+    return list(map(term, columns.verdicts(3)))
+
+
+def _numbers(contents: Contents, study: Study, name: str, blocks: Sequence[Block]) -> None:
+    """The page has a table for each block, and the files one for the splits of a source together."""
+    model, strategy = blocks[0].model, blocks[0].strategy
+    headings = {id(line): block.heading for block in blocks for line in block.lines}
+    lines = [line for block in blocks for line in block.lines]
+    records: list[Record] = [
+        {"label": line.name} | line.audit.record()
+        for line in lines
+        if line.audit.contest.is_baseline or not line.is_baseline
     ]
+
+    def files(kind: str, title: str, shown: Sequence[Column[Line]]) -> dict[str, str]:
+        table = Table(shown, lines, [_INTERVALS], lambda line: headings[id(line)])
+        return contents.table(contents.stem(model, "audit", kind, name), f"{title}: {model}", table, records)
+
+    terms = _terms(intervals=False)
+    split = [column for column in terms if column.title in ("method", "verdict", "gain", *TERMS)]
+    links = more = files(strategy or "greedy", f"The gain {STRATEGY[strategy]}".strip(), split)
+    if strategy != "sample":  # these are of greedy answers
+        more = files("ranking", "Ranking and flips", [columns.NAME, *terms[-2:], *columns.EVIDENCE[1:5]])
+    for block in blocks:
+        evidence = [*columns.ANSWERS, *columns.EVIDENCE[1:], *columns.CHANCE[1:]]
+        command = audit_command(study, block, details=True)
+        contents.sections["numbers"] += [
+            Part(
+                "table",
+                block.where,
+                f"The gain on {block.heading}",
+                "",
+                Table(_terms(True), block.lines, [_INTERVALS]),
+                links,
+            ),
+            Part("table", block.where, "The evidence", "", Table(evidence, block.lines), more, command),
+        ]
+
+
+def _categories(contents: Contents, block: Block) -> None:
+    asked, places = block.audit.contest.asked, block.audit.places
+    categories = asked.categories[places].tolist()
+    if benchmark(categories).subtotals is None:
+        return
+    results: dict[str, dict[str, Result]] = defaultdict(dict)
+    for line in block.lines:
+        behind = line.audit.behind()
+        side, images = behind.baseline if line.is_baseline else behind.candidate, asked.labelled.image[places]
+        found = scores_by_category(categories, images.tolist(), behind.present, side.p_yes, side.p_no)
+        for category, (n, scores) in found.items():
+            extent = Extent(line.audit.extent.data, n, line.audit.extent.coverage, category)
+            results[str(category)][line.name] = Result(
+                _method(block, line), extent, Scores(*map(float, scores.values()))
+            )
+    every = [result for of_category in results.values() for result in of_category.values()]
+    measures: dict[str, Callable[[Scores], str]] = {"Accuracy": lambda scores: percent(scores.accuracy)}
+    if every[0].scores.mme_score is None:
+        measures["F1, with no as the positive class"] = lambda scores: percent(scores.f1)
+    else:
+        measures = {"MME score, out of 200 for each subtask": lambda s: f"{s.mme_score:.2f}", **measures}
+
+    def column(name: str) -> Column[tuple[str, str]]:
+        return Column(name, lambda row: measures[row[0]](results[row[1]][name].scores))
+
+    shown: list[Column[tuple[str, str]]] = [
+        Column("Category", lambda row: row[1].replace("_", " "), numeric=False),
+        Column("n", lambda row: f"{results[row[1]][block.lines[0].name].extent.n:,}"),
+        *(column(line.name) for line in block.lines),
+    ]
+    table = Table(
+        shown, [(m, category) for m in measures for category in results], heading=lambda row: row[0]
+    )
+    stem = contents.stem(block.model, "categories", *filter(None, [block.strategy, block.audit.extent.data]))
+    links = contents.table(stem, block.heading, table, [result.record() for result in every])
+    contents.sections["categories"].append(Part("table", block.where, block.heading, "", table, links))

@@ -3,7 +3,7 @@
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from stage2_decode.loading.rebuild import Head
 from stage2_decode.loading.setups import CachedSetup
 from stage2_decode.loading.stored import Stored
 from stage2_decode.plan.runs import Job, Run, condition_label
-from stage2_decode.scoring.results import Extent, Method, identity
+from stage2_decode.scoring.results import Extent, Method
 
 _LOADED = 2**18  # rows of variants held in memory, beyond three variants
 _FORESEEN = 1_000
@@ -63,9 +63,6 @@ class Comparison:
         if data is None:
             return Extent("pooled", sum(counts), sum(counts) / sum(sizes))
         return Extent(names[data], counts[data], counts[data] / sizes[data])
-
-    def record(self, run: Run, data: int | None) -> dict[str, Any]:
-        return identity(self.method(run), self.extent(data))
 
     def counts(self, runs: Sequence[Run]) -> Floats:
         """The expected count of each answer: [run, data, label, answer], indexed as in `metrics`."""

@@ -1,29 +1,28 @@
 import csv
 import html
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 
+from mirage_shared.questions import built_in
 from mirage_shared.questions.rows import Question
-from stage2_decode import audit, decode, report
-from stage2_decode.pipeline import resolve
-from stage2_decode.plan.request import Request
+from stage2_decode import MirageError, audit, audit_answers, decode, decoder, report
+from stage2_decode.auditing.ranking import auroc, ranks
 from stage2_decode.reporting import figures
 from stage2_decode.reporting.looks import looks
-from stage2_decode.reporting.study import studies
+from stage2_decode.reporting.order import Order
+from stage2_decode.reporting.study import study_of
 from tests.caches import logits_for, questions_for, write_cache
-from tests.stage2_decode.reporting.conftest import DATA, QUESTION, fill
+from tests.latex import compiled, needs_latex
+from tests.stage2_decode.reporting.conftest import CONDITIONS, DATA, QUESTION, fill, run
 
-pytestmark = pytest.mark.usefixtures("undrawn")
 
-
-def study_of(cache):
-    request = Request.of(cache=cache, strategy="greedy,sample")
-    (study,) = studies(request, resolve(request))
-    return study
+def first_block(cache):
+    return study_of(Order.of({}, cache=cache)).blocks[0]
 
 
 def text_of(page):
@@ -41,25 +40,26 @@ def cache(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("table", "options"),
+    ("number", "table", "options"),
     [
-        ("greedy", {"decoder": "plain,vcd"}),
-        ("conditions", {"decoder": "plain", "condition": ["clean", "noised"]}),
-        ("strategies", {"decoder": "plain", "strategy": "greedy,sample"}),
-        ("adjustments", {"decoder": "plain,vcd,pba,olm,bias"}),
-        ("constraint", {"decoder": "plain,apc,vcd", "strategy": "sample"}),
+        (1, "greedy", {"decoder": "plain,vcd"}),
+        (2, "conditions", {"decoder": "plain", "condition": ["clean", "noised"]}),
+        (3, "strategies", {"decoder": "plain", "strategy": "greedy,sample"}),
+        (4, "adjustments", {"decoder": "plain,vcd,pba,olm,bias"}),
+        (9, "constraint", {"decoder": "plain,apc,vcd", "strategy": "sample"}),
     ],
 )
-def test_each_of_the_papers_tables_holds_what_decode_gives(cache, tmp_path, table, options):
+def test_each_of_the_papers_tables_holds_what_decode_gives(cache, tmp_path, number, table, options):
     report(tmp_path / "out", cache=cache)
-    written = pl.read_csv(tmp_path / f"out/tables/tiny-{table}-coco.csv")
+    written = pl.read_csv(tmp_path / f"out/tables/table-{number}-tiny-{table}-coco.csv")
     decoded = decode(cache=cache, data=["coco-random", "coco-popular"], **options)
     names, numbers = ["data", "decoder", "condition", "strategy", "n"], ["accuracy", "f1", "yes_rate"]
     assert written[names].rows() == decoded[names].rows()
     assert written[numbers].to_numpy() == pytest.approx(decoded[numbers].to_numpy(), abs=1e-6)
     assert written["accuracy_change"][1] == pytest.approx(decoded["accuracy"][1] - decoded["accuracy"][0])
     assert (
-        f"{100 * decoded['accuracy'][1]:.1f}" in (tmp_path / f"out/tables/tiny-{table}-coco.tex").read_text()
+        f"{100 * decoded['accuracy'][1]:.1f}"
+        in (tmp_path / f"out/tables/table-{number}-tiny-{table}-coco.tex").read_text()
     )
 
 
@@ -83,47 +83,128 @@ def test_the_changed_questions_are_those_that_the_audit_counts(cache, tmp_path):
     assert len(changed) == fixed + broken
 
 
-def test_amber_takes_no_as_its_positive_class(tmp_path):
-    questions = [replace(q, category="amber/existence") for q in questions_for([True, False, False] * 10)]
-    report(tmp_path / "out", cache=fill(tmp_path, questions))
-    written = pl.read_csv(tmp_path / "out/tables/tiny-adjustments-toy.csv")
-    assert written["f1"][0] == pytest.approx(decode("plain", cache=tmp_path)["f1"][0])
+def test_settings_and_select_give_the_audit_and_the_table_that_the_terminal_prints(cache, tmp_path):
+    options = {"decoder": "plain,vcd:beta=0.2", "alpha": "0:2:0.5", "select": "accuracy", "cache": cache}
+    text = text_of(report(tmp_path / "out", **options))
+    written = pl.read_csv(tmp_path / "out/tables/tiny-audit-greedy-pooled.csv")
+    fields = ["decoder", "alpha", "beta", "n", "gain", "sentence"]
+    assert written[fields].rows() == audit(**options).filter(data="pooled")[fields].rows()
+    flags = "--decoder plain,vcd:beta=0.2 --alpha 0:2:0.5 --select accuracy"
+    printed = run(f"decode --cache {cache} {flags} --paper --format latex").partition("\n%")[0]
+    assert (tmp_path / "out/tables/tiny-scores-greedy.tex").read_text().startswith(printed)
+    assert "all results are on the other half" in text
+
+
+def test_answer_files_need_no_cache(cache, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("plain", "vcd"):
+        decode(name, cache=cache, data="mine", answers=f"{name}.jsonl")
+    rows = pl.read_parquet(next(cache.glob("v1/data/mine-*"))).drop("image_hash", "category")
+    rows.write_ndjson("aokvqa_pope_adversarial.json")
+    cache.rename("gone")
+    sides = {"baseline": "plain.jsonl", "candidate": "vcd.jsonl", "data": "aokvqa_pope_adversarial.json"}
+    text, (expected,) = text_of(report("out", **sides)), audit_answers(**sides).to_dicts()
+    assert expected["sentence"] in text
+    assert f"{100 * expected['gain']:+.1f}" in (
+        tmp_path / "out/tables/plain-audit-greedy-aokvqa-pope.tex"
+    ).read_text().replace("$", "")
+    command = "decode audit --data aokvqa_pope_adversarial.json --baseline plain.jsonl --candidate vcd.jsonl"
+    assert f"<code>{command}</code>" in text
+    printed = run(f"{command} --format latex")
+    assert "A-OKVQA adversarial" in printed
+    for latex in [printed, *(path.read_text() for path in tmp_path.glob("out/*/*.tex"))]:
+        assert "aokvqa" not in latex
+    assert [
+        side["name"] for side in json.loads((tmp_path / "out/provenance.json").read_text())["compared"]
+    ] == [
+        "plain.jsonl",
+        "vcd.jsonl",
+    ]
+
+
+def test_a_split_is_named_by_its_rows_whatever_its_file_is_called(tmp_path, monkeypatch):
+    questions = questions_for([True, False] * 10)
+    known = built_in.rows_hash(*zip(*((q.image, q.text, q.label) for q in questions), strict=True))
+    monkeypatch.setattr(built_in, "_PAPER_SPLITS", {known: "gqa-popular"})
+    report(tmp_path / "out", cache=fill(tmp_path, questions, data="q_2"))
+    assert "GQA popular" in (tmp_path / "out/tables/table-7-tiny-adjustments-gqa.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"baseline": "a.jsonl"}, "give --baseline, and --candidate or --captions"),
+        (
+            {"baseline": "a.jsonl", "candidate": "b.jsonl", "alpha": 1},
+            "--alpha does not apply to --candidate",
+        ),
+        (
+            {"baseline": "a.jsonl", "candidate": "b.jsonl", "truth": "t.json"},
+            "Give caption files to --captions",
+        ),
+        ({"captions": "a.jsonl", "select": "f1"}, "--select does not apply to --captions"),
+        ({"rule": "pope"}, "--rule applies only"),
+        ({"images": "absent"}, "There is no folder absent"),
+    ],
+)
+def test_an_option_that_would_change_nothing_is_refused(tmp_path, options, message):
+    with pytest.raises(MirageError, match=message):
+        report(tmp_path / "out", cache=fill(tmp_path / "cache"), **options)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("categories", "score"),
+    [(("mme/count", "mme/color"), "mme_score"), (("amber/existence", "amber/relation"), "f1")],
+)
+def test_categories_have_their_benchmarks_own_scores(tmp_path, categories, score):
+    labels = [True, False, False] * 12
+    questions = [replace(q, category=categories[i // 18]) for i, q in enumerate(questions_for(labels))]
+    text = text_of(report(tmp_path / "out", cache=fill(tmp_path, questions), decoder="vcd"))
+    written = pl.read_csv(tmp_path / "out/tables/tiny-categories-greedy-toy.csv").sort("decoder", "category")
+    decoded = decode("plain,vcd", cache=tmp_path).sort("decoder", "category")
+    assert written["category"].to_list() == decoded["category"].to_list()
+    assert written[score].to_list() == pytest.approx(decoded[score].to_list())
+    assert f'<th scope="row">{categories[1].partition("/")[2]}</th>' in text
+    grid = pl.read_csv(tmp_path / "out/tables/tiny-grids.csv").filter(strategy="greedy", alpha=1, beta=0.1)
+    assert grid["f1"][0] == pytest.approx(decoded.filter(decoder="vcd", category="all")["f1"][0])
 
 
 def test_plain_and_bias_lie_on_the_threshold_curve(tmp_path):
     logits = logits_for([2, 2, -0.5, -0.7, -2, 1], other=[-9, -9, -9, -9, -9, 9])
-    study = study_of(write_cache(tmp_path, questions_for([1, 0, 1, 1, 0, 1]), {"clean": logits}))
-    rates, accuracies = figures.threshold_curve(study, 0)
-    assert (6 * rates).tolist() == [0, 2, 3, 4, 5]
-    assert (6 * accuracies).tolist() == [2, 2, 3, 4, 3]
-    (figure,) = figures.threshold(study, 0)
-    points = {look.label: point for look, point in figure.plot.keywords["points"].items()}
-    assert (points["plain"], points["bias"]) == (
-        pytest.approx((200 / 6, 200 / 6)),
-        pytest.approx((400 / 6, 400 / 6)),
-    )
+    bias = first_block(write_cache(tmp_path, questions_for([1, 0, 1, 1, 0, 1]), {"clean": logits})).behind()[
+        "bias"
+    ]
+    rates, accuracies = figures.threshold_curve(bias.baseline, bias.present)
+    assert 6 * rates == pytest.approx([0, 200, 300, 400, 500])
+    assert 6 * accuracies == pytest.approx([200, 200, 300, 400, 300])
+    assert figures.threshold_point(bias.baseline, bias.present) == pytest.approx((200 / 6, 200 / 6))
+    assert figures.threshold_point(bias.candidate, bias.present) == pytest.approx((400 / 6, 400 / 6))
+    assert figures.flips("bias", bias).said == "0 | 2"
 
 
 def test_one_question_under_the_constraint_is_from_the_logits(tmp_path):
     # Figure 3 of the paper: 0.088 < 0.1 * 0.912
     questions = [Question("1", "a.jpg", "Is there a dog?", "no"), Question("2", "a.jpg", "A phone?", "no")]
-    study = study_of(write_cache(tmp_path, questions, {"clean": logits_for([0.1, np.log(0.088 / 0.912)])}))
-    (figure,) = figures.constraint(study, 0)
-    drawn = figure.plot.keywords
-    assert "A phone?" in figure.title
-    assert (drawn["tokens"], drawn["cut"]) == (("No", "Yes"), pytest.approx(9.12))
-    assert np.array(list(drawn["chances"].values())) == pytest.approx(np.array([[91.2, 8.8], [100, 0]]))
+    block = first_block(write_cache(tmp_path, questions, {"clean": logits_for([0.1, np.log(0.088 / 0.912)])}))
+    texts = [text.text for text in figures.constraint(block).texts]
+    assert texts[0] == "A phone? (label: no)"
+    assert texts[texts.index("“No”") :][:8] == ["“No”", "91.2", "", "100.0", "“Yes”", "8.8", "", "0.0"]
 
 
-def test_the_area_under_each_drawn_roc_curve_is_the_audits_auroc(cache):
-    (figure,) = figures.roc(study_of(cache), None)
-    for alarms, hits, area in figure.plot.keywords["curves"].values():
-        assert np.trapezoid(hits, alarms) / 100 == pytest.approx(area)
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_the_area_under_a_drawn_roc_curve_is_the_auroc(decimals):
+    random = np.random.default_rng(0)
+    present = random.random(3000) < 0.4
+    margin = (present + random.normal(size=3000)).round(decimals)
+    alarms, hits, area = figures.roc_curve(margin, present)
+    assert area == pytest.approx(100 * auroc(ranks(margin), present))
+    assert np.trapezoid(hits, alarms) / 100 == pytest.approx(area, abs=0.1)
 
 
 def test_no_two_decoders_look_alike_and_built_in_ones_never_change():
     names = ["plain", "vcd", "sid", "mismatch", "sid:select=random", "mine", "yours"]
-    assert len({look.colour for look in looks(names).values()}) == len(names)
+    assert len({look.colour for look in map(looks(names).get, names)}) == len(names)
     assert looks(names)["vcd"] == looks(["vcd"])["vcd"]
 
 
@@ -135,19 +216,49 @@ def test_what_the_cache_cannot_serve_is_listed_with_its_command(tmp_path):
     assert "--condition noised --condition noised:step=500<" in text
     both = text_of(report(tmp_path / "out", cache=cache, condition=["noised", "noised:step=500"]))
     assert "<strong>vcd</strong>" in both
-    assert "<strong>vcd on noised:step=500</strong>" in both
+    assert "<strong>vcd noised:step=500</strong>" in both
 
 
 def test_a_decoder_that_needs_absent_hidden_states_is_listed_and_the_rest_reported(tmp_path):
     logits = np.random.default_rng(0).normal(size=(2, 12, 300)) * 0.1
     write_cache(tmp_path, questions_for([1, 0] * 6), {"clean": logits[0], "noised": logits[1]}, hidden=False)
     text = text_of(report(tmp_path / "out", cache=tmp_path))
-    assert "vcd, greedy: vcd needs the whole vocabulary" in text
+    assert "vcd needs the whole vocabulary" in text
     assert "<strong>bias</strong>" in text
+    assert "bias" in run(text.partition("<code>")[2].partition("</code>")[0])
+    with pytest.raises(MirageError, match="vcd needs the whole vocabulary"):
+        report(tmp_path / "out", cache=tmp_path, decoder="vcd")
+
+
+def test_a_decoder_that_reads_every_token_gets_a_verdict_and_no_sliders(tmp_path):
+    @decoder(contrast="noised", beta=0.1)
+    def by_rank(clean, noised, alpha=1.0):
+        return clean - alpha * np.argsort(np.argsort(noised, axis=1), axis=1)
+
+    text = text_of(report(tmp_path / "out", cache=fill(tmp_path), decoder=by_rank))
+    assert "<strong>by_rank</strong>" in text
+    assert "by_rank has no sliders" in text
+    assert "decode audit" not in text  # no command would find it
+
+
+@needs_latex
+def test_every_table_figure_and_paragraph_fits_an_article(tmp_path):
+    for split in ("random", "popular", "adversarial"):
+        fill(tmp_path / "cache", conditions=CONDITIONS, data=f"coco-{split}", model="<b>m&m_100%$x$")
+    out = report(tmp_path / "out", cache=tmp_path / "cache").parent
+    body = [rf"\input{{{path.relative_to(out)}}}" for path in out.glob("*/*.tex")]
+    body += [rf"\noindent\includegraphics{{figures/{path.name}}}" for path in out.glob("figures/*.pdf")]
+    assert compiled(out, body) == []
+    (examples,) = out.glob("tables/*changed-examples.tex")
+    assert r"\textless{}/script" in examples.read_text().replace(r"\hspace{0pt}", "")
+    (method,) = out.glob("text/*method-greedy.tex")
+    cited = set(re.findall(r"\\cite{(\w+)}", method.read_text()))
+    assert cited == set(re.findall(r"@article{(\w+),", (out / "text/references.bib").read_text()))
+    assert {"leng2023vcd", "li2023pope", "yin2025mirage"} < cited
 
 
 def test_formulas_stay_text_in_csv(whole):
-    (path,) = whole.glob("out/tables/*-changed.csv")
+    (path,) = whole.glob("out/tables/b-*-changed.csv")
     with path.open() as file:
         row = next(csv.DictReader(file))
     assert (row["data"], row["question"][:-2]) == (f"'{DATA}", f"'{QUESTION}")
@@ -155,12 +266,12 @@ def test_formulas_stay_text_in_csv(whole):
 
 def test_provenance_names_the_command_the_inputs_and_the_code(whole):
     sources = json.loads((whole / "out/provenance.json").read_text())
-    (model,) = sources["models"]
-    assert sources["command"].endswith(f"--cache {whole / 'cache'} --plugin {whole / 'mine.py'}")
+    model = sources["models"][0]
+    assert f"--cache {whole / 'cache'} --plugin {whole / 'mine.py'}" in sources["command"]
     (setup,) = whole.glob(f"cache/v1/*-{model['setup']['id']}")
     for variant in model["variants"]:
-        assert [path.name for path in setup.glob(f"*-{variant['id']}/*.parquet")] == variant["parts"]
+        assert {path.name for path in setup.glob(f"*-{variant['id']}/*.parquet")} == set(variant["parts"])
     assert (whole / f"cache/v1/data/{model['data'][0]['tables'][0]}.parquet").is_file()
-    mine = next(run for run in model["decoders"] if run["decoder"] == "my_own")
+    mine = next(each for each in model["decoders"] if each["decoder"] == "my_own")
     assert mine["settings"] == {"alpha": 0.7, "beta": 0.1}
     assert "clean - alpha * noised" in mine["source"]

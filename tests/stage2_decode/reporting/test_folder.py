@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import pytest
 
 from stage2_decode import MirageError, report
-from stage2_decode.reporting import folder, plots
+from stage2_decode.reporting import folder
 from tests.stage2_decode.reporting.conftest import fill
 
 FIRST = {"index.html": b"one", "tables/a.csv": b"a", "tables/b.csv": b"b"}
@@ -62,13 +62,17 @@ def test_a_bad_folder_is_refused_before_the_cache_is_read(tmp_path):
         report(tmp_path / "index.html", cache=tmp_path / "absent")
 
 
-def test_names_with_one_slug_keep_their_own_files(tmp_path, undrawn):
+def test_names_with_one_slug_keep_their_own_files(tmp_path):
     for model in ("my model", "My/Model"):
         fill(tmp_path / "cache", model=model)
     report(tmp_path / "out", cache=tmp_path / "cache")
-    assert len(list(tmp_path.glob("out/figures/my-model-skew*.pdf"))) == 2
+    assert len(list(tmp_path.glob("out/figures/figure-5-my-model-skew*.pdf"))) == 2
 
 
-def test_the_same_numbers_draw_the_same_bytes():
-    first, second = (plots.draw("a\x00$^$", lambda axes: axes.bar([0], [1], hatch="/")) for _ in range(2))
-    assert first == second
+def test_the_first_releases_names_keep_working(tmp_path):
+    folder.write(tmp_path, {"tables/a.tex": b"old"}, {})
+    names = ["tables/table-1-a.tex", "tables/table-1-a.csv", "figures/figure-2-b.pdf"]
+    folder.write(tmp_path, dict.fromkeys(names, b"new"), {})
+    found = contents(tmp_path)
+    del found["provenance.json"]
+    assert found == dict.fromkeys([*names, "tables/a.tex", "tables/a.csv"], b"new")

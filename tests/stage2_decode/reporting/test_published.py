@@ -9,8 +9,6 @@ from stage2_decode.reporting.published import figures
 from tests.caches import questions_for
 from tests.stage2_decode.reporting.conftest import fill
 
-pytestmark = pytest.mark.usefixtures("undrawn")
-
 QUESTIONS = questions_for([True, False] * 10)
 MIRAGE = ("noised", "icd:prefix=random", "sid:select=random:keep=72/576", "pba")
 
@@ -27,7 +25,7 @@ def reported(tmp_path, model="llava7b", questions=QUESTIONS, conditions=MIRAGE, 
         tmp_path / "cache", questions, conditions, model=model, data="coco-random", left_out=left_out
     )
     page = report(tmp_path / "out", cache=cache, **{"preset": "mirage"} | options)
-    (path,) = tmp_path.glob("out/tables/*-adjustments-coco.csv")
+    (path,) = tmp_path.glob("out/tables/table-4-*-adjustments-coco.csv")
     return page.read_text(), pl.read_csv(path)
 
 
@@ -70,6 +68,26 @@ def test_a_decoder_on_another_variant_than_the_papers_gets_no_published_figure(t
     conditions = ["noised:step=500", "sid:select=random:keep=72/576:seed=3", "pba:hint=Say yes."]
     _, table = reported(tmp_path, conditions=conditions, condition="noised:step=500")
     assert table.drop_nulls("published_accuracy")["decoder"].to_list() == ["plain", "sid", "olm"]
+
+
+def test_a_decoder_at_other_settings_than_the_papers_gets_no_published_figure(tmp_path):
+    _, table = reported(tmp_path, decoder="vcd:alpha=0.5,sid,olm:tau=0.1")
+    assert table.drop_nulls("published_accuracy")["decoder"].to_list() == ["plain", "sid"]
+
+
+def test_the_page_shows_the_published_columns_under_the_tables_number(tmp_path, visit):
+    _, table = reported(tmp_path)
+    shown = visit(tmp_path / "out", "paper").locator("#paper .part", has_text="Table 4.")
+    assert shown.locator("thead tr").last.inner_text().split()[:5] == [
+        "Decoder",
+        "%",
+        "Change",
+        "Paper",
+        "Diff.",
+    ]
+    own, _, paper, difference = shown.locator("tr:has(th:text-is('vcd')) td").all_inner_texts()[:4]
+    assert (own, paper) == (f"{100 * table['accuracy'][1]:.1f}", "88.6")
+    assert float(difference.replace("\N{MINUS SIGN}", "-")) == pytest.approx(float(own) - 88.6)
 
 
 def test_every_published_row_is_in_the_paper(reference):
