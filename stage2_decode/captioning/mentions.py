@@ -24,7 +24,7 @@ class Mention(NamedTuple):
 
 
 class _Token(NamedTuple):
-    index: int
+    place: int
     singular: str
     start: int
     end: int
@@ -50,7 +50,7 @@ def _terms(text: str, rule: Rule) -> Iterator[Mention]:
         token, following = tokens[at], tokens[min(at + 1, len(tokens) - 1)]
         first = bisect_left(word_ends, token.end) + 1
         pair = rule.pairs.get((token.singular, following.singular))
-        if pair is None or following.index != token.index + 1:
+        if pair is None or following.place != token.place + 1:
             yield Mention(token.singular, token.start, token.end, first)
             at += 1
         else:
