@@ -111,9 +111,10 @@ def _method(line: Line) -> str:
 def _data(block: Block) -> str:
     audit, pope = block.audit, re.search(r"\b(POPE|MSCOCO|A-OKVQA|GQA)\b", block.data)
     name = "POPE" if pope else (benchmark_of(audit.contest.asked.categories) or "").upper()
-    of = f" from {name}" * bool(name and name != block.data.upper())
-    part = f", {min(audit.extent.coverage, 0.999):.1%} of the data" * (audit.extent.coverage < 1)
-    return f"{printable(block.data)}{of}{_cite(name)} with {audit.extent.n:,} questions{part}"
+    which = [printable(block.data)] * bool(pope and block.data != name)
+    which += [f"{min(audit.extent.coverage, 0.999):.1%} of the data"] * (audit.extent.coverage < 1)
+    said = f"{audit.extent.n:,} questions of {name or printable(block.data)}{_cite(name)}"
+    return said + f" [{'; '.join(which)}]" * bool(which)
 
 
 def add_method(contents: Contents, study: Study) -> None:

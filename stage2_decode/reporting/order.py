@@ -98,7 +98,7 @@ class Order:
             "plugin": request.plugins,
             "allow_partial": [True] * request.allow_partial,
             "column": [f"{role}={name}" for role, name in request.columns.named.items()],
-            "decoder": self.decoders,
+            "decoder": [",".join(self.decoders)] * bool(self.decoders),
             "strategy": self.strategies,
             "set": [f"{name}={_listed(values)}" for name, values in request.settings.items()],
             "seeds": [request.seeds] * bool(request.seeds),

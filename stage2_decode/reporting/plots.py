@@ -26,8 +26,8 @@ class Scale:
         return self.start + (value - self.low) / (self.high - self.low) * (self.stop - self.start)
 
     def ticks(self, least: float = 0) -> list[float]:
-        """At most six round values, at least `least` apart."""
-        rough = max((self.high - self.low) / 5.5, least)
+        """A few round values, at least `least` apart."""
+        rough = max((self.high - self.low) / 7, least)
         unit = 10.0 ** math.floor(math.log10(rough))
         step = next(size * unit for size in (1, 2, 5, 10) if size * unit >= rough)
         return [i * step for i in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
@@ -100,14 +100,19 @@ def strips(rows: Sequence[Bar]) -> list[Canvas]:
 
 
 def bars(
-    rows: Sequence[Bar], axis: str, key: Mapping[str, str], heading: str = "", counts: bool = False
+    rows: Sequence[Bar],
+    axis: str,
+    key: Mapping[str, str],
+    heading: str = "",
+    counts: bool = False,
+    note: str = "",
 ) -> Canvas:
     """`key` names each colour; INK stands for the mark. `counts` are whole, and rise both ways from zero."""
     names, top = [_short(row.name) for row in rows], 4 + 14 * bool(heading)
     left, bottom, heading = _room(*names) + 8, top + _ROW * len(rows), _short(heading, 70)
     x, entries = _scale(rows, left, left + 200), [_room(label) + 20 for label in key]
     width = max(x.stop + 10 + _room(*(row.said for row in rows)), sum(entries) + 4, _room(heading) + 4)
-    canvas = Canvas(round(width), bottom + 46)
+    canvas = Canvas(round(width), bottom + 46 + 11 * bool(note))
     canvas.text(2, 7, heading)
     _upright_rules(canvas, x, top, bottom, counts)
     for tick in x.ticks(counts):
@@ -124,6 +129,7 @@ def bars(
         canvas.polygon([(at + dx, y + dy) for dx, dy in corners], colour)
         canvas.text(at + 11, y, label)
         at += room
+    canvas.text(width / 2, y + 12, note, "middle", 7)
     return canvas
 
 

@@ -27,7 +27,7 @@ STRATEGY = {"greedy": "greedy", "sample": "sampling", "": ""}
 
 # Each term's colour, and what it is in a few words.
 TERMS = {
-    "residual": ("#0072B2", "seeing better"),
+    "residual": ("#0072B2", "beyond the matched control"),
     "shift": ("#E69F00", "more or fewer yeses"),
     "brevity": ("#E69F00", "naming fewer objects"),
     "sampling": ("#CC79A7", "sampling more like greedy"),
@@ -72,7 +72,7 @@ class Verdicts:
         if not methods:
             return f"There is nothing to compare with {self.baseline}."
         if not any(claim.terms for claim in methods):
-            return "These files show each gain, but cannot show whether it comes from seeing better."
+            return "These files cannot show whether a gain comes from seeing better."
         if real:
             said = f"{listed(real)} {'is' if len(real) == 1 else 'are'} shown"
         else:
@@ -102,7 +102,10 @@ class Verdicts:
         links: dict[str, str] = {}
         if self.claims:
             drawn = plots.bars(
-                [c.bar() for c in self.claims], f"Gain ({self.measure})", {"gain": INK} | self.key
+                [c.bar() for c in self.claims],
+                f"Gain, in {self.measure}",
+                {"gain": INK} | self.key,
+                note=f"Lines are 95% intervals of the {'residual' if self.key else 'gain'}.",
             )
             links |= contents.pdf(contents.stem(where.model, "terms", *stem), drawn)
         if self.claims and ALL in where.data:
@@ -168,6 +171,7 @@ def audit_command(study: Study, block: Block, details: bool = False) -> str:
         return ""
     changed: dict[str, Sequence[str]] = {}
     if block.strategy:
+        changed["rule"] = []  # it is for the captions
         typed = " ".join(map(str, [*request.settings, *request.decoders]))
         alone = not (order.conservative or request.seeds or any(name in typed for name in Sampler._fields))
         strategies = [block.strategy] if alone else request.strategies

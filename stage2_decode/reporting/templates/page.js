@@ -50,19 +50,25 @@ function changes(part, data) {
   const { baseline, texts, rows, lists } = payload(part);
   const method = menu(part, "method", lists.map((list) => list.method));
   const change = menu(part, "change", ["fixed", "broken"], (value) => value.replace("broken", "broke"));
-  const found = lists
-    .find((list) => list.method === method && list.change === change)
-    .rows.map((code) => [...rows[Math.floor(code / 3)], code % 3])
-    .filter(([of]) => data === ALL || texts[of] === data);
+  const together = new Map(); // POPE's splits repeat questions
+  for (const code of lists.find((list) => list.method === method && list.change === change).rows) {
+    const [of, question, image, id, ...rest] = rows[Math.floor(code / 3)];
+    if (data !== ALL && texts[of] !== data) continue;
+    const same = [question, ...rest, code % 3];
+    if (!together.has(`${same}`)) together.set(`${same}`, [...same, texts[image]]);
+    together.get(`${same}`).push(`${texts[of]}, question ${id}`);
+  }
+  const found = [...together.values()];
   const last = Math.max(0, Math.ceil(found.length / PER_PAGE) - 1);
   const page = Math.min(state.page ?? 0, last);
   const shown = found.slice(page * PER_PAGE, (page + 1) * PER_PAGE);
-  const card = ([of, question, image, id, number, label, before, after]) =>
+  const card = ([question, number, label, before, after, image, ...places]) =>
     element("div", { className: "card" }, photo(number),
       element("b", {}, texts[question]),
       element("span", {}, `The label is ${ANSWERS[label]}.`),
       element("span", {}, `${baseline}: ${ANSWERS[before]}, ${method}: ${ANSWERS[after]}`),
-      element("small", {}, `${texts[of]}, question ${id}, ${texts[image]}`));
+      ...places.map((place) => element("small", { className: "place" }, place)),
+      element("small", {}, image));
   part.querySelector(".cards").replaceChildren(...shown.map(card));
   const [from, to, total] = [page * PER_PAGE + 1, page * PER_PAGE + shown.length, found.length].map((n) => n.toLocaleString("en"));
   part.querySelector("output").value = found.length ? `${from} to ${to} of ${total}` : "None";

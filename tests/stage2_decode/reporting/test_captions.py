@@ -1,4 +1,8 @@
+import html
 import json
+import re
+import shutil
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -6,7 +10,7 @@ from PIL import Image
 
 from stage2_decode import captions, report
 from tests.latex import compiled, needs_latex
-from tests.stage2_decode.reporting.conftest import run
+from tests.stage2_decode.reporting.conftest import fill, run
 
 TEXTS = {
     "base": "A <i>cat</i> sits by a dog. It has a bowl, and two hot dogs.",
@@ -61,3 +65,24 @@ def test_one_file_alone_is_scored(out):
 @needs_latex
 def test_their_latex_fits_an_article(out):
     assert compiled(out, [rf"\input{{{path.relative_to(out)}}}" for path in out.glob("*/*.tex")]) == []
+
+
+def test_cached_captions_stand_beside_cached_logits(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MIRAGE_DATA_DIR", str(tmp_path))
+    shutil.copytree(Path(__file__).parents[2] / "fixtures/format-1-captions", "cache")
+    Path("truth.json").write_text(json.dumps({"cat": ["cat"], "coffee": ["spoon"]}))
+
+    def commands(**options):
+        text = html.unescape(report("out", strategy="greedy", **options).read_text())
+        found = re.findall(r"<code>(decode (?:audit|captions)[^<]*)", text)
+        assert all(map(run, found))
+        return {command.split()[1] for command in found}
+
+    assert commands(truth="truth.json") == {"captions"}
+    assert r"pai~\cite{liu2024pai}" in Path("out/text/smolvlm-method-captions-greedy-photos.tex").read_text()
+    fill(Path("cache"))
+    assert commands(truth="truth.json", rule="original") == {"audit", "captions"}
+    assert commands(truth="truth.json", data="photos") == {"captions"}
+    assert commands() == {"audit"}
+    assert "The cached captions are left out" in caplog.text

@@ -275,3 +275,24 @@ def test_provenance_names_the_command_the_inputs_and_the_code(whole):
     mine = next(each for each in model["decoders"] if each["decoder"] == "my_own")
     assert mine["settings"] == {"alpha": 0.7, "beta": 0.1}
     assert "clean - alpha * noised" in mine["source"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--decoder plain --condition noised:step=500,900 --select accuracy",
+        "--decoder vcd:beta=0.2,olm --alpha 0:3:0.1 --condition noised:step=500",
+        "--preset mirage --decoder vcd --temperature 0.7 --seeds 2",
+        "--conservative",
+    ],
+)
+def test_the_printed_commands_give_the_pages_verdicts_whatever_the_options(tmp_path, flags):
+    cache = fill(tmp_path / "my cache", conditions=("noised", "noised:step=500"))
+    run(f"decode report --out {tmp_path}/out --cache '{cache}' {flags}")
+    parts = text_of(tmp_path / "out/index.html").partition('id="table"')[0].split('class="part verdicts"')[1:]
+    assert len(parts) == 2 - ("conservative" in flags)
+    for part in parts:
+        printed = " ".join(run(re.search("<code>(.*)</code>", part)[1]).split())
+        said = re.findall(r'class="badge [a-z-]+">(.*)</span> (.*)</div>', part)
+        assert said
+        assert all(f"{verdict}. {sentence}" in printed for verdict, sentence in said)

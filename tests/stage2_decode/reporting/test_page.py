@@ -72,7 +72,7 @@ def test_one_choice_of_model_data_and_strategy_holds_for_the_whole_page(page, wh
         assert numbers == pytest.approx(
             [100 * expected[term + end] for end in ("", "_low", "_high")], abs=0.051
         )
-    assert all(SPLIT in title for title in texts(page, "#curves h3") + texts(page, ".card small"))
+    assert all(SPLIT in title for title in texts(page, "#curves h3") + texts(page, ".card .place"))
     assert texts(page, "#settings tbody th") == [SPLIT]
     choose(page, model="second")
     assert texts(page, ".claim strong") == ["vcd", "my_own", "apc", "olm", "bias"]
@@ -145,14 +145,14 @@ def test_back_brings_the_menus_and_their_numbers_together(page, whole):
 
 def test_every_changed_question_can_be_reached_and_has_its_photo(page, whole):
     choose(page, "#changes", method="ritual")
-    reached, following = texts(page, ".card small"), page.locator("#changes [name=next]:visible")
+    reached, following = texts(page, ".card .place"), page.locator("#changes [name=next]:visible")
     while following.is_enabled():
         following.click()
-        reached += texts(page, ".card small")
+        reached += texts(page, ".card .place")
     with next(whole.glob("out/tables/b-*-changed.csv")).open() as file:
         rows = [row for row in csv.DictReader(file) if (row["decoder"], row["change"]) == ("ritual", "fixed")]
     assert sorted(text.partition("question ")[2] for text in reached) == sorted(
-        f"{r['question_id']}, {r['image']}" for r in rows
+        row["question_id"] for row in rows
     )
     assert len(rows) > 50
     card = page.locator(".card:visible").first
@@ -160,9 +160,17 @@ def test_every_changed_question_can_be_reached_and_has_its_photo(page, whole):
         """async image => { await image.decode(); const pen = new OffscreenCanvas(1, 1).getContext("2d");
         pen.drawImage(image, 0, 0); return pen.getImageData(0, 0, 1, 1).data[0] }"""
     )
-    image = card.inner_text().rpartition(" ")[2]
+    image = card.inner_text().split()[-1]
     assert red == pytest.approx(6 * int(image.removesuffix(".jpg")), abs=2.5)
     assert card.locator("a").get_attribute("href") == f"../photos/{image}"
+
+
+def test_a_question_that_splits_share_has_one_card(visit, tmp_path):
+    for split in ("random", "popular"):
+        fill(tmp_path / "cache", data=f"coco-{split}")
+    report(tmp_path / "out", cache=tmp_path / "cache", decoder="vcd", strategy="greedy")
+    page, fixed = visit(tmp_path / "out", "changes"), audit("vcd", cache=tmp_path / "cache")["fixed"]
+    assert 2 * len(texts(page, ".card")) == len(texts(page, ".card .place")) == fixed[-1] > 0
 
 
 def test_photos_that_would_make_the_page_too_large_are_shown_from_their_files(
