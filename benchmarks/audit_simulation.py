@@ -98,7 +98,7 @@ class Truth:
     sampling: float
 
     @classmethod
-    def of(cls, questions: Labelled, worlds: int = 200) -> "Truth":
+    def of(cls, questions: Labelled, worlds: int = 1000) -> "Truth":
         residuals, sampling = [], []
         for seed in range(10**6, 10**6 + worlds):
             # Two rivals with the same draws, so that most of the chance cancels.
@@ -142,6 +142,10 @@ def trial(seed: int, questions: Labelled, truth: Truth) -> dict[str, float]:
             just = world.rival(truth.noise(least))
             just = just if split.ranked else replace(just, margin=None)
             found[f"detected {kind}"] = real([scope.split(plain, just)])
+    # Other benchmarks ask each text of only a few images.
+    short = replace(questions, text=questions.text * 32 + questions.image % 32)
+    apart = replace(rivals["apart"], margin=None)
+    found["short answers"] = real([Scope(short, everything, plain.margin, RESAMPLES).split(plain, apart)])
     sampled = scope.split(*world.sampling())
     found["sampling covered"] = (
         sampled.term("sampling").low <= truth.sampling <= sampled.term("sampling").high
@@ -173,6 +177,7 @@ FIGURES = {
     "equal answers": ("real: an equal scorer, answers only", 0, 0.025),
     "apart margins": ("real: an equal scorer correlating 0.5, margins", 0, 0.025),
     "apart answers": ("real: an equal scorer correlating 0.5, answers only", 0, 0.025),
+    "short answers": ("real: the same, with each text split into 32", 0, 0.025),
     "shift margins": ("real: a pure shift, margins", 0, 0),
     "shift answers": ("real: a pure shift, answers only", 0, 0),
     "priors margins": ("real: object priors alone, margins", 0, 0),

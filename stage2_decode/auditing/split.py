@@ -215,15 +215,7 @@ class Scope:
         rank = 2 * ranks(self._once(self._margin)) + (self._once(before.yes) > 0.5)
         excess, differing = texts.excess(rank[kept], self._once(after.yes)[kept])
         (n,) = self.resamples.totals(self._by_name[self._first], np.ones(len(kept)))
-        if not texts.groups:
-            return UNKNOWN
-        # The candidate sets each text's number of yeses where its own scores have a gap, and that flatters
-        # it on a text with few rows. Resampling adds as much again where texts are long, and 0.4 times as
-        # much where they are short, so twice what it adds is taken off. The simulation checks this.
-        share = np.round(excess, 9) / n
-        added = share[1:].mean() - share[0]
-        share[1:] -= added
-        return Estimate.of(share - 2 * max(added, 0), differing)
+        return Estimate.of(np.round(excess, 9) / n, differing) if texts.groups else UNKNOWN
 
     def _with_ranking(self, split: Split, margin: Array) -> Split:
         rank, (clean_rank, clean_within, clean_ranking) = ranks(margin), self._clean

@@ -9,6 +9,11 @@ from stage2_decode.auditing.ranking import matched, matched_hits
 
 _BLOCK = 128  # rows whose pairs are compared in one product of matrices
 
+# A candidate's number of yeses to a text falls where its own scores have a gap, so a mere equal of the
+# baseline beats the control. Equal scorers gain about this many rows for each text on which they differ from
+# it, and this many times the share of its rows that differ. benchmarks/audit_simulation.py checks the effect.
+_HEAD_START = 0.15, 0.6
+
 
 class Texts:
     """The rows of each question text that occurs with both labels. The arguments are arrays of [row]."""
@@ -69,7 +74,7 @@ class Texts:
     def excess(self, rank: Array, yes: Array) -> tuple[Array, int]:
         """The right answers that `yes` has more than a control which says yes as often to each text.
 
-        They are given for each resample, with the number of images on which the two differ.
+        They are given for each resample, less the head start, with the images on which the two differ.
         """
         excess, differs = np.zeros(self.resamples.weights.shape[1]), np.zeros(len(rank), bool)
         for rows in self.groups:
@@ -79,7 +84,8 @@ class Texts:
             gained, differs[rows] = over_control(
                 rank[rows], yes[rows], self.present[rows], self.image[rows], self.resamples
             )
-            excess += gained
+            share = differs[rows].mean()
+            excess += gained - (_HEAD_START[0] + _HEAD_START[1] * share) * (share > 0)
         return excess, len(np.unique(self.image[differs]))
 
 

@@ -131,6 +131,22 @@ def test_auroc_within_a_question_ignores_pairs_across_questions():
     assert (auroc(rank, present), texts.auroc(texts.wins(rank))[0]) == (0.75, 1)
 
 
+@quick
+@seeds
+def test_the_residual_by_object_is_over_a_control_for_each_text_less_its_head_start(seed):
+    questions, plain, decoder = draw(seed)
+    questions = replace(questions, image_by_name=np.arange(60), image=np.arange(60))  # no row repeats
+    plain, yes = Decoded.certain(plain.margin > 0, plain.margin < 0, plain.margin), decoder.margin > 0
+    gained = 0
+    for rows in (questions.text == text for text in range(4)):
+        present, control = questions.present[rows], slow_control(plain.margin[rows], yes[rows].sum())
+        if len(set(present)) == 2 and (differs := ~np.isclose(control, yes[rows])).any():
+            gained += np.sum(yes[rows] == present) - np.sum(np.where(present, control, 1 - control))
+            gained -= 0.15 + 0.6 * differs.mean()
+    found = split(questions, plain, Decoded.certain(yes, ~yes, None)).within_residual
+    assert found.value == pytest.approx(gained / 60)
+
+
 def test_the_ranking_test_weighs_each_text_as_van_elteren_does():
     # An AUROC of 1 from one pair weighs 1/3. An AUROC of 1/2 from two yes rows and two no rows weighs 4/5.
     rank, present = np.array([1, 0, 3, 0, 2, 1]), np.array([1, 0, 1, 1, 0, 0], bool)
