@@ -23,6 +23,8 @@ def sentence(split: Split, verdict: Verdict, more_yes: float, mend: str = "") ->
         return f"It {_SEES} better than the baseline, {'and' if gain > 0 else 'but'} {score}."
     if verdict.name == "worse":
         behind = f"it gets {_points(verdict.residual.estimate.value)} fewer right than {_CONTROL}"
+        if not verdict.residual.lower:  # the ranking decided
+            behind = f"{_not_better(verdict)}, and gets no more right than {_CONTROL}"
         return f"{opening}, {'and' if gain < 0 else 'but'} {behind}."
     if verdict.name == "shift-only":
         same = "moving the baseline's line between yes and no gives the same answers"
