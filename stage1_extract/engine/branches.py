@@ -147,14 +147,19 @@ class ScoresEdits(Branches):
     ) -> dict[int, Tensor]:
         """[row, head, size] for each job whose scores were changed."""
         first, paths = self.editors[group[0]], self.paths(flow, group, query)
-        queries = query[paths[:, first.start :]].transpose(1, 2)
-        scores = attention_scores(queries, key[paths].transpose(1, 2), scaling)
+        scores = attention_scores(_along(query, paths[:, first.start :]), _along(key, paths), scaling)
         results = {index: self.edit(flow, index, own) for index, own in zip(group, scores, strict=True)}
         if not (changed := {index: result for index, result in results.items() if result is not None}):
             return {}
-        values = value[self.paths(flow, list(changed), value)].transpose(1, 2).float()
+        values = _along(value, self.paths(flow, list(changed), value)).float()
         outputs = attended(torch.stack(list(changed.values())), values)
         return dict(zip(changed, outputs.transpose(1, 2), strict=True))
+
+
+def _along(states: Tensor, paths: Tensor) -> Tensor:
+    """[job, head, token, size] from [node, head, size]. On a CPU, plain indexing is several times slower."""
+    taken = states.transpose(0, 1).index_select(1, paths.flatten())
+    return taken.view(len(taken), *paths.shape, -1).transpose(0, 1).contiguous()
 
 
 BRANCHES = {"hidden": HiddenEdits, "scores": ScoresEdits, "mlp": MlpEdits}
