@@ -28,7 +28,8 @@ def memvr(retraced: Logits) -> Logits:
 def vista(steered: Logits, mix: float = 0.3, first: int | None = None, last: int | None = None) -> Logits:
     """VISTA (Li et al. 2025): the steered logits, mixed with the mean of the late layers' read-outs."""
     early = steered.readouts(span(steered, first, last), norm=False)
-    return (1 - mix) * steered + mix * sum(early[1:], early[0]) / len(early)
+    mixed: Logits = (1 - mix) * steered + mix * sum(early[1:], early[0]) / len(early)
+    return mixed
 
 
 @decoder(contrast="avisc", beta=0.1)
