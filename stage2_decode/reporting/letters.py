@@ -30,10 +30,8 @@ def outlines(text: str) -> tuple[str, float]:
         )
     text = "".join(letter if families[letter] else f"<{ord(letter):X}>" for letter in text)
     font = FontProperties(family=list(dict.fromkeys([_OWN, *filter(None, families.values())])), size=100)
-    shapes = [
-        np.rint(np.multiply(shape, 10)).astype(int)
-        for shape in Path(*_SHAPER.get_text_path(font, text)).to_polygons()
-    ]
+    points, codes = _SHAPER.get_text_path(font, text)
+    shapes = [np.rint(np.multiply(shape, 10)).astype(int) for shape in Path(points, codes).to_polygons()]
     steps = [f"{x} {y} {'l' if i else 'm'}" for shape in shapes for i, (x, y) in enumerate(shape.tolist())]
     return " ".join([*steps, "f"]) * bool(steps), max(
         (shape[:, 0].max() for shape in shapes), default=0
