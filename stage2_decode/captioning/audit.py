@@ -56,8 +56,7 @@ class Split:
             )
         bound = f"{self.n} images are too few to bound the residual"
         if self.n >= ENOUGH_IMAGES:
-            high = math.ceil(round(1000 * self.residual.high, 6)) / 10  # up, or it would claim too much
-            bound = f"a residual above {f'{high:.1f} points' if high > 0 else 'zero'} is ruled out"
+            bound = f"a residual above {100 * self.residual.high:z.1f} points is ruled out"  # as in the table
         return f"{opening}, and no gain is shown {equal}: {bound}."
 
 

@@ -15,7 +15,8 @@ MAX_CAPTION = 50_000  # characters: about 12,000 tokens
 
 _IMAGE = ("image_id", "imageid", "img_id", "coco_id", *IMAGE)
 _TEXT = ("caption", "generated_caption", *RESPONSE)
-_GENERATED = tuple(name for name in _TEXT if name not in ("caption", "text", "answer"))
+_VAGUE = ("caption", "text", "answer")  # may also hold a reference or the prompt
+_GENERATED = tuple(name for name in _TEXT if name not in _VAGUE)
 _SCORERS_TRUTH = "mscoco_gt_words"
 
 
@@ -51,12 +52,19 @@ def _column(record: Record, what: str, names: Sequence[str]) -> str:
 def _read(path: Path, name: str) -> Run:
     captions: dict[str, tuple[Caption, str]] = {}
     truth = {}
+    rivals: dict[str, str] = {}  # such a column is only a prompt while it is the same in every row
     for record in _records(path):
         column = _column(record, "image", _IMAGE)
         image = record.text(column).strip()
         if not image:
             raise record.error(f"its {column} is empty. Give the image's COCO id or file name.")
-        text = record.text(_column(record, "caption", _TEXT))
+        text = record.text(source := _column(record, "caption", _TEXT))
+        for rival in _VAGUE if source in _VAGUE else ():
+            cell = record.cells.get(rival)
+            if isinstance(cell, str) and cell not in ("", text) and rivals.setdefault(rival, cell) != cell:
+                raise record.error(
+                    f"{source} and {rival} differ, and either may be the model's. Keep only that one."
+                )
         if "caption" in record.cells and (other := record.column(_GENERATED)) and record.text(other) != text:
             raise record.error(
                 f"caption and {other} differ, and one may be a reference. Keep only the model's."

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -63,6 +64,7 @@ def scores(*files, **options):
             )
             for i, t in TEXTS.items()
         ),
+        [{"image_id": i, "text": "Describe it.", "caption": text} for i, text in TEXTS.items()],
         [{"id": 1, "image_id": f"{i:012}", "caption": text} for i, text in TEXTS.items()],
         {"sentences": [{"image_id": i, "caption": text} for i, text in TEXTS.items()], "overall_metrics": {}},
         "My run\n\nImage ID;Caption\n" + "\n".join(f"{i}.0;{text}" for i, text in TEXTS.items()),
@@ -131,6 +133,16 @@ def test_a_scorers_output_brings_its_own_truth():
             "another caption in row 1",
         ),
         ([{"image_id": 7, "caption": "A", "prediction": "B"}], TRUTH, "one may be a reference"),
+        (
+            [{"image_id": i, "text": "Describe it.", "answer": text} for i, text in TEXTS.items()],
+            TRUTH,
+            "text and answer differ",
+        ),
+        (
+            [{"image_id": i, "caption": f"Reference {i}.", "text": text} for i, text in TEXTS.items()],
+            TRUTH,
+            "caption and text differ",
+        ),
         ([{"question_id": 7, "text": "A cat."}], TRUTH, "no image among"),
         ([{"image_id": 7, "caption": ["A", "B"]}], TRUTH, "single text"),
         ([{"image_id": 7, "caption": "a " * 30_000}], TRUTH, "over the limit"),
@@ -151,6 +163,18 @@ def test_runs_are_compared_on_the_images_in_common_or_refused(caplog):
     assert "with 30 in common" in caplog.text
     with pytest.raises(MirageError, match=r"5 in common\. That is too few"):
         captions(lines("few.jsonl", dict.fromkeys(range(35, 60), "A cat.")), baseline=baseline, truth=truth)
+
+
+@pytest.mark.parametrize("images", [21, 23, 27, 31])
+def test_the_sentence_gives_the_top_of_the_printed_interval(images):
+    truth = save("truth.json", {str(i): ["cat"] for i in range(images)})
+    runs = [
+        lines(f"{step}.jsonl", {i: "A cat." if i % step else "A dog." for i in range(images)})
+        for step in (3, 4)
+    ]
+    printed = CliRunner().invoke(main, ["captions", runs[1], "--baseline", runs[0], "--truth", truth]).stdout
+    top = re.findall(r"(\S+)\]", printed)[-1]
+    assert f"a residual above {top} points is ruled out" in " ".join(printed.split())
 
 
 def test_a_baseline_among_the_files_is_scored_and_not_audited():
