@@ -6,14 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from mirage_shared import naming, recipes
-from mirage_shared.cache.captions import CaptionRun, CaptionStore, caption_stores
+from mirage_shared.cache.captions import Asked, CaptionRun, CaptionStore, caption_stores
 from mirage_shared.cache.store import Cache
 from mirage_shared.decoders.sampling import Sampler
 from mirage_shared.errors import MirageError, log, unknown
 from mirage_shared.naming import Entry, Spec, Value
 from mirage_shared.questions.coco import image_key
+from stage2_decode.captioning.folders import choose_images
 from stage2_decode.captioning.runs import Caption, Run
 from stage2_decode.loading.lookup import pick_setup
+
+_Wanted = dict[str, dict[tuple[str, int], tuple[str, str]]]  # by data, key and seed: a name and a hash
 
 
 class CachedRuns:
@@ -27,30 +30,36 @@ class CachedRuns:
         if not stores:
             return
         chosen = [_setup(text, setups) for text in models] or list(setups)
+        asked = {store.path: store.asked() for store in stores if store.run.setup in chosen}
+        self.data = choose_images(data, [each for own in asked.values() for each in own])
         for setup in sorted(set(chosen), key=setups.__getitem__):
             own = [store for store in stores if store.run.setup == setup]
             variants = naming.labels(list(dict.fromkeys(v for store in own for v in store.run.variants)))
+            hashes: dict[tuple[str, str], str] = {}  # runs are compared by name, so they must agree on them
             for store in own:
                 read = [variants[variant] for variant in store.run.variants if variant.name != "clean"]
                 name = _decoder_label(store.run.decoder, [other.run.decoder for other in own])
-                self.runs += self._read(store, name, setups[setup], " + ".join(read) or "clean")
-        known = list(dict.fromkeys(str(run.data) for run in self.runs))
-        for name in set(data) - set(known):
-            raise unknown("data with captions", name, known)
-        self.runs = sorted((run for run in self.runs if not data or run.data in data), key=_order)
+                wanted = self._wanted(asked[store.path], hashes)
+                self.runs += self._read(store, wanted, name, setups[setup], " + ".join(read) or "clean")
+        self.runs.sort(key=_order)
 
-    def _read(self, store: CaptionStore, decoder: str, model: str, condition: str) -> Iterator[Run]:
+    def _wanted(self, asked: Sequence[Asked], hashes: dict[tuple[str, str], str]) -> _Wanted:
+        wanted: _Wanted = defaultdict(dict)
+        for data, images, seeds in (each for each in asked if each.data in self.data):
+            for name, image_hash in self.data[data](images).items():
+                if hashes.setdefault((data, key := image_key(name)), image_hash) != image_hash:
+                    raise MirageError(
+                        f"Captions of two different images are cached as {name} in {data}. "
+                        f"Give --data the folder of the present ones, as {data}=FOLDER."
+                    )
+                for seed in range(seeds):
+                    wanted[data].setdefault((key, seed), (name, image_hash))
+        return wanted
+
+    def _read(
+        self, store: CaptionStore, wanted: _Wanted, decoder: str, model: str, condition: str
+    ) -> Iterator[Run]:
         rows = store.read(["text", "stopped"])
-        wanted: dict[str, dict[tuple[str, int], tuple[str, str]]] = defaultdict(dict)
-        for asked in store.asked():
-            for name, image_hash in asked.images.items():
-                for seed in range(asked.seeds):
-                    first = wanted[asked.data].setdefault((image_key(name), seed), (name, image_hash))
-                    if first[1] != image_hash:
-                        raise MirageError(
-                            f"Captions of two different images are cached under {image_key(name)!r} in "
-                            f"{asked.data}. Delete {store.path / 'asked'}, and run `extract captions` again."
-                        )
         for data, images in wanted.items():
             captions = [
                 Caption(key, name, row["text"], seed, row["stopped"])

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from pathlib import Path
 
@@ -148,3 +149,48 @@ def test_what_is_not_cached_is_named():
     for option in ("decoder", "model", "data"):
         with pytest.raises(MirageError, match=r"Unknown .* 'other'"):
             records(**{option: "other"})
+
+
+def caption_folder(decoder, folder):
+    """As `extract captions` does, where each image's bytes are its caption."""
+    store = cache(decoder, wrong(0))
+    texts = {file.name: file.read_text() for file in Path(folder).iterdir()}
+    hashes = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
+    store.ask(Asked(Path(folder).name, hashes, 1))
+    store.write_part([Written(hashes[name], 0, [1], text, True) for name, text in texts.items()], {})
+
+
+def photos(folder, texts):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for image, text in texts.items():
+        Path(folder, f"{image}.png").write_text(text)
+
+
+def test_a_folder_means_the_images_that_are_in_it_now():
+    photos("photos", {0: RIGHT, 1: SHORT})
+    caption_folder("plain", "photos")
+    photos("photos", {0: WRONG})
+    for typed in ("photos", "./photos/", "photos=photos"):
+        with pytest.raises(MirageError, match="1 of 2 captions"):
+            records(data=typed)
+    caption_folder("plain", "photos")
+    assert [(r["n"], r["chair_s"]) for r in records(data="./photos")] == [(2, 0.5)]
+
+
+def test_runs_on_different_images_of_one_name_are_never_compared():
+    photos("photos", {0: WRONG, 1: SHORT})
+    caption_folder("plain", "photos")
+    photos("photos", {0: RIGHT})
+    caption_folder("vcd", "photos")
+    with pytest.raises(MirageError, match=r"two different images are cached as 0\.png"):
+        records()
+    assert len(records(data="chair")) == 2
+
+
+def test_a_folder_is_not_pooled_with_its_namesake(caplog):
+    photos("a/photos", {0: WRONG})
+    photos("b/photos", {1: RIGHT, 2: SHORT})
+    for folder in ("a/photos", "b/photos"):
+        caption_folder("plain", folder)
+    assert [(r["n"], r["chair_s"]) for r in records(data="b/photos")] == [(2, 0)]
+    assert "Leaving out 1 of the images" in caplog.text
