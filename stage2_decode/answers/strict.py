@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Literal
 
 Reading = Literal["yes", "no", "other"]
@@ -24,7 +25,7 @@ _TURN = re.compile(r"(?<![^\W_])assistant(?![^\W_])|\[/inst\]|<start_of_turn>mod
 _ANY_QUESTION = re.compile(r"(?:[^?]{0,2000}\b(?:user|question|q|inst|human)\b)?[^.?]{0,300}\?")
 _ANSWER_TO = re.compile(r"\banswer to [^.?\n]{1,300}\?\W{0,3}(?=is\b)")
 _INSTRUCTIONS = re.compile(
-    r"(?:\W{0,9}(?:yes or no\b|"
+    r"(?:\W{0,9}(?:yes(?: or |/)no\b|"
     r"(?:please |only |just )*(?:answer|respond|reply|give|use|say)\b(?!\W{0,3}:| is)"
     r"[^.\n:]{0,200}?(?:yes\W{1,3}or\W{1,3}no\b(?: only)?|[.\n:]|$))){0,5}"
 )
@@ -36,6 +37,7 @@ _CHINESE = [
     for pattern, english in [
         ("。", ". "),
         ("(?:最终|最終|我的)?(?:答案|回答|结论|結論)(?:(?:是|为|為):?(?=\\W{0,3}\\w)|:)", ", answer: "),
+        ("^(?:根据|根據|从|從)(?:这张|這張)?(?:图片|图像|圖片|圖像)(?:来看|來看)?,", ""),
         ("所以|因此|综上所述|綜上所述", ", so "),
         ("是(?:或|和|还是|與|与|,?也)(?:否|不是)", "yes or no"),
         (r"(?<!\w)(?:是的|肯定的|(?:是|[对對有]的?|存在|[没沒][错錯])(?!\w))", "yes,"),
@@ -60,17 +62,39 @@ _STATED = re.compile(
 _SUPPOSED = re.compile(r"\b(?:if|unless)\b|whether \w+ $|(?:not|n't) (?:say|tell|sure|certain|think|know)")
 _BOTH = re.compile(r"\byes\W{0,2}(?: or | and |/)\W{0,2}no\b(?! one)|\bno\W{0,2}(?: or | and |/)\W{0,2}yes\b")
 _NO_VERDICT = re.compile(
-    r"no (?:idea|clue|doubt|need|matter|problem|way to)\b|(?:yes|no)\W+let(?: me|'s| us)\b"
+    r"no (?:idea|clue|doubt|need|matter|problem|way to|one (?:can|could) (?:tell|say|know))\b|"
+    r"no (?:image|picture|photo|information) (?:is|was|has been) (?:provided|given|attached|available)|"
+    r"(?:yes|no)\W+let(?: me|'s| us)\b"
 )
+_RETRACTS = re.compile(r"(?:(?:oh|but|hmm?)\W+)?(?:no\W+)?(?:wait|actually|correction)\b\W*")
 _UNSURE = re.compile(r"\W*i(?: am|'m) not sure\W*")
 
 _OBJECT = re.compile(
     r"is there (?:an?|any) ([\w ]{1,60}?)(?: in (?:the|this) (?:iman?ge|picture|photo)| ?)\?"
 )
-_THERE = re.compile(
-    r"\W*(?:(?:so|therefore|thus|hence)\W+)?there(?:'s| is| are)"
-    r"(?:(?P<denial>(?:n't| not)(?: an?| any| one)?| no| none)| an?(?= \w)| one)\b ?(?P<rest>[^,;:]*)"
+_PICTURE = r"(?:the|this) (?:provided |given )?(?:image|picture|photo)"
+_PREFACE = re.compile(
+    rf"\W*(?:(?:so|therefore|thus|hence|(?:based on|from|in|looking at) {_PICTURE}(?: provided)?)\W+)?"
 )
+_THERE = re.compile(
+    r"there(?:'s| is| are)(?: indeed)?"
+    r"(?:(?P<denial>(?:n't| not)(?: an?| any| one)?| no| none)| an?(?= \w)| one| two| three| several)\b"
+    r" ?(?:visible |(?:sign|indication|evidence) of (?:an?|any) )?(?P<rest>[^,;:]*)"
+)
+# Other ways to say "there is" and "there is not". They count only before the thing asked about.
+_PARAPHRASES = [
+    (re.compile(pattern), plain)
+    for pattern, plain in [
+        (rf"^(?:{_PICTURE} (?:contains|has)|i (?:can )?see) ", "there is "),
+        (rf"^{_PICTURE} does(?: not|n't) (?:contain|have|show|include|depict|feature) ", "there is not "),
+        (
+            r"^(?:i (?:do not|don't|cannot|can't) see|there does(?: not|n't) (?:appear|seem) to be) ",
+            "there is not ",
+        ),
+        (r"^((?:an?|no) [\w ]{1,60}?) (?:is|are) (?=visible|present)", r"there is \1 "),
+        (r"^(an? [\w ]{1,60}?) is not (?=visible|present)", r"there is not \1 "),
+    ]
+]
 _ANYWHERE = re.compile(
     r"(?: ?(?:visible|present|here|in it|(?:in|on) (?:the|this) (?:image|picture|photo|scene)))*\W*"
 )
@@ -153,6 +177,8 @@ def _of_reply(reply: str, asked: str) -> Reading:
         return stated or "other"
     if opening == "no" and not re.match(_ALONE, first):  # "No wings show at first. ... So, yes."
         return stated or (_clause(last) if len(sentences) > 1 else None) or "no"
+    if opening and _taken_back(opening, _sentences(text.strip().split("\n")[0]), asked):
+        return "other"
     if opening:  # What follows on later lines is often the model running on into another exchange.
         afterthought = len(sentences) > 1 and "\n" not in text.strip() and len(last.split()) <= 3
         return _agreed([opening, stated, _clause(last) if afterthought else None])
@@ -174,6 +200,23 @@ def _opening(sentence: str, asked: str) -> Reading | None:
     denied = any(_restated(clause, asked, "") == "no" for clause in _about_the_thing(rest, asked))
     denied |= not asked and rest.startswith("there is no ") and not _NO_VERDICT.search(rest)
     return "other" if denied or _BOTH.match(sentence) or re.search(r"\bno\s*(?:[,;?]|$)", rest) else "yes"
+
+
+def _taken_back(opening: Reading, sentences: list[str], asked: str) -> bool:
+    """Whether a later sentence gives the other verdict on the same thing: "Yes. Wait, no, it is a cat"."""
+    thing, whole = _OBJECT.search(asked), " ".join(sentences)
+    for before, sentence in pairwise(sentences):
+        if "?" in before + sentence:  # it went on to another question
+            break
+        if _RETRACTS.match(sentence) or _RETRACTS.fullmatch(before):
+            if _clause(_RETRACTS.sub(", ", sentence, count=1)) not in (None, opening):
+                return True
+        elif thing and thing[1] in sentence:
+            said = _restated(re.sub(r"^(?:yes|no),", "", sentence), asked, whole)
+            # After a no, "There is a dog on a poster" only explains.
+            if said not in (None, opening) and (said == "no" or sentence.startswith("yes")):
+                return True
+    return False
 
 
 def _stated(text: str) -> Reading | None:
@@ -205,10 +248,13 @@ def _restated(sentence: str, asked: str, whole: str) -> Reading | None:
     if chinese := _CHINESE_RESTATED.fullmatch(sentence):
         # Its noun cannot be compared with the question's, so a description must not pass for a yes.
         return "no" if chinese[2] else "yes" if len(_sentences(whole)) == 1 else None
-    if not (there := _THERE.match(sentence)) or sentence.endswith("?"):
+    sentence = plain = _PREFACE.sub("", sentence, count=1)
+    for pattern, words in _PARAPHRASES:
+        plain = pattern.sub(words, plain)
+    if not (there := _THERE.match(plain)) or sentence.endswith("?"):
         return None
     said: Reading = "no" if there["denial"] else "yes"
-    if _ANYWHERE.fullmatch(there["rest"]):  # "There isn't one"
+    if plain == sentence and _ANYWHERE.fullmatch(there["rest"]):  # "There isn't one"
         return said if not asked or re.search(r"\b(?:is|are) there\b", asked) else None
     thing = _OBJECT.search(asked)
     if not thing or not (named := re.match(rf"{re.escape(thing[1])}(?:e?s)?\b(.*)", there["rest"])):
