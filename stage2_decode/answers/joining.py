@@ -22,6 +22,7 @@ from stage2_decode.plan.request import user_path
 __all__ = ["Answered", "join_answers", "own_data"]
 
 _MANY = 0.25  # of the rows. RePOPE corrects fewer labels than this, and a wrong join about half.
+_SEVERAL = 5  # noes with a margin above 0, for margins that are all in [0, 1] to be taken as probabilities
 
 T = TypeVar("T")
 
@@ -113,6 +114,13 @@ def _margins(path: Path, answers: list[Answer], readings: list[Reading]) -> list
         if reading != "other" and score.margin
     ]
     against = [(answer, margin) for answer, reading, margin in signed if (margin > 0) != (reading == "yes")]
+    if len(against) >= _SEVERAL and all(0 <= score.margin <= 1 for score in scores):
+        answer, margin = against[0]
+        raise MirageError(
+            f"{answer.where}: its margin of {margin:.3g} contradicts its answer, {excerpt(answer.response)}, "
+            "and every margin lies between 0 and 1. A margin is the logit of yes minus that of no. If the "
+            "column holds the probability of yes, name it p_yes in the file."
+        )
     if 2 * len(against) > len(signed):
         answer, margin = against[0]
         raise MirageError(

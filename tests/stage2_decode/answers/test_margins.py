@@ -119,6 +119,13 @@ def test_what_is_no_score_leaves_the_answers(join, cells):
     assert (joined.margins, joined.answers) == (None, SIGNS)
 
 
+def test_a_confidence_is_not_taken_for_a_margin_when_most_answers_are_yes(write):
+    data = Data("q", [Question(str(n), f"{n}.jpg", f"Is it {n}?", "yes") for n in range(20)], Path())
+    rows = [{"question_id": n, "text": "no" if n < 6 else "yes", "sure": 0.6 + n / 100} for n in range(20)]
+    with pytest.raises(MirageError, match=r"line 1: .* between 0 and 1.* p_yes"):
+        join_answers(write("a.jsonl", rows), [data], columns=Columns({"margin": "sure"}))
+
+
 @pytest.mark.parametrize(
     ("margins", "message"),
     [
