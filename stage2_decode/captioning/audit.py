@@ -55,7 +55,9 @@ class Split:
                 f"{opening}, {but} it is {_points(residual)} {'lower' if residual > 0 else 'higher'} {equal}."
             )
         bound = f"{self.n} images are too few to bound the residual"
-        if self.n >= ENOUGH_IMAGES:
+        if self.residual.low == self.residual.high == 0:  # resampling says nothing of images unseen
+            bound = f"the residual is zero on these {self.n:,} images"
+        elif self.n >= ENOUGH_IMAGES:
             bound = f"a residual above {100 * self.residual.high:z.1f} points is ruled out"  # as in the table
         return f"{opening}, and no gain is shown {equal}: {bound}."
 

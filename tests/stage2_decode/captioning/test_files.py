@@ -177,6 +177,13 @@ def test_the_sentence_gives_the_top_of_the_printed_interval(images):
     assert f"a residual above {top} points is ruled out" in " ".join(printed.split())
 
 
+def test_runs_that_never_differ_rule_nothing_out():
+    runs = [lines(name, dict.fromkeys(range(20), "A cat.")) for name in ("a.jsonl", "b.jsonl")]
+    truth = save("truth.json", {str(i): ["cat"] for i in range(20)})
+    sentence = captions(runs[0], baseline=runs[1], truth=truth)["sentence"].item()
+    assert sentence.endswith("the residual is zero on these 20 images.")
+
+
 def test_a_baseline_among_the_files_is_scored_and_not_audited():
     files = [lines("plain.jsonl", TEXTS), lines("mine.jsonl", TEXTS)]
     found = captions(files, baseline=files[0], truth=save("truth.json", TRUTH))
