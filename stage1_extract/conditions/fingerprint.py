@@ -15,6 +15,7 @@ import sysconfig
 from collections.abc import Callable, Iterator
 from enum import Enum, EnumType
 from functools import partial
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
@@ -31,14 +32,14 @@ _READS_DOCSTRINGS = "__doc__|getdoc"  # then they are values: a prompt may be ke
 
 def fingerprint(function: Callable[..., Any]) -> str:
     docstrings: list[str] = []
-    code = _describe(function, _Walk(lambda tree: _outline(_undocumented(tree, docstrings)), _own_members))
+    code = _describe(function, _Walk(lambda tree: _outline(_undocumented(tree, docstrings))))
     return digest([code, docstrings] if re.search(_READS_DOCSTRINGS, str(code)) else code)
 
 
 def former_fingerprints(function: Callable[..., Any]) -> set[str]:
     """What release 0.1.0 made of this code, with its docstrings and before it had any."""
-    printed = _describe(function, _Walk(ast.unparse, _members))
-    bare = _describe(function, _Walk(lambda tree: ast.unparse(_undocumented(tree, [])), _members))
+    printed = _describe(function, _Walk(ast.unparse, former=True))
+    bare = _describe(function, _Walk(lambda tree: ast.unparse(_undocumented(tree, [])), former=True))
     return {digest(printed)} if re.search(_READS_DOCSTRINGS, str(bare)) else {digest(printed), digest(bare)}
 
 
@@ -72,8 +73,9 @@ def _outline(node: Any) -> Any:
 class _Walk:
     """Cached ids rest on every detail of what this returns."""
 
-    def __init__(self, syntax: Callable[[ast.AST], Any], members: Callable[[Any], dict[str, Any]]) -> None:
-        self.syntax, self.members = syntax, members
+    def __init__(self, syntax: Callable[[ast.AST], Any], former: bool = False) -> None:
+        self.syntax, self.former = syntax, former
+        self.members = _members if former else _own_members
         self.seen: dict[int, Any] = {}  # holds each object, so that its id is not reused
 
     def describe(self, value: Any, users: bool = False) -> Any:
@@ -95,7 +97,8 @@ class _Walk:
         if isinstance(value, property | staticmethod | classmethod):
             return self.describe(value.fget if isinstance(value, property) else value.__func__)
         if inspect.ismodule(value) or inspect.isclass(value):
-            own = [self.members(value), getattr(value, "__bases__", ())] if _is_users(value) else None
+            follows = _is_users(value) or (not self.former and _is_users_folder(vars(value).get("__spec__")))
+            own = [self.members(value), getattr(value, "__bases__", ())] if follows else None
             return self.describe(own) if own else value.__name__
         if inspect.isfunction(inner := inspect.unwrap(value)):
             return self._function(inner) if users or _is_users_code(inner) else inner.__qualname__
@@ -107,7 +110,8 @@ class _Walk:
         closure = [cell.cell_contents for cell in function.__closure__ or ()]
         named = {name: function.__globals__[name] for name in names if name in function.__globals__}
         defaults = [function.__defaults__, function.__kwdefaults__]
-        return [self.syntax(tree), self.describe([defaults, closure, named, list(_imported(tree))])]
+        imported = _imported(tree) if self.former else _all_imported(tree, function.__globals__)
+        return [self.syntax(tree), self.describe([defaults, closure, named, list(imported)])]
 
     def _instance(self, value: Any) -> Any:
         if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):  # arrays, tensors, images
@@ -159,8 +163,33 @@ def _is_users_file(module: str, file: str | None) -> bool:
     return bool(file and file.endswith(".py") and not file.startswith(_INSTALLED) and not ours)
 
 
+def _is_users_folder(spec: ModuleSpec | None) -> bool:
+    """Whether it is a package of the user's that has no __init__.py."""
+    folders = spec.submodule_search_locations if spec and spec.origin is None else None
+    return bool(folders) and not any(folder.startswith(_INSTALLED) for folder in folders or ())
+
+
+def _all_imported(tree: ast.AST, scope: dict[str, Any]) -> Iterator[Any]:
+    """The user's modules that a function imports in its body, with the submodules that it names."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            wanted = [(alias.name, list[str]()) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and (scope.get("__package__") or not node.level):
+            name = importlib.util.resolve_name(
+                "." * node.level + (node.module or ""), scope.get("__package__")
+            )
+            wanted = [(name, [alias.name for alias in node.names])]
+        else:
+            continue
+        for name, parts in wanted:
+            spec = importlib.util.find_spec(name.partition(".")[0])
+            if spec and (_is_users_file(name, spec.origin) or _is_users_folder(spec)):
+                __import__(name, fromlist=parts)
+                yield sys.modules[name]
+
+
 def _imported(tree: ast.AST) -> Iterator[Any]:
-    """The user's modules that a function imports in its body."""
+    """Those that release 0.1.0 found."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             for name in [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]:

@@ -186,3 +186,34 @@ def test_a_users_shared_py_beside_their_script_breaks_nothing(plugin):
         "print(stage2_decode.decode(speckle.speckle, cache=shared.CACHE)['n'].item())"
     )
     assert subprocess.check_output([sys.executable, "script.py"], cwd=plugin.parent, text=True) == "6\n"
+
+
+@pytest.mark.parametrize(
+    ("top", "body", "is_package"),
+    [
+        ("import kit.ops", "ops = kit.ops", False),
+        ("", "from kit import ops", False),
+        ("", "import kit.ops as ops", False),
+        ("", "from kit import ops", True),
+        ("from kit.late import load", "ops = load()", True),
+    ],
+)
+def test_code_in_a_folder_beside_the_plugin_is_part_of_the_id(top, body, is_package, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (kit := tmp_path / "kit").mkdir()
+    if is_package:
+        (kit / "__init__.py").touch()
+    (kit / "late.py").write_text("def load():\n    from . import ops\n    return ops\n")
+    (plugin := tmp_path / "mine.py").write_text(
+        f"from stage1_extract import condition\n{top}\n"
+        f"@condition\ndef speckled(pixels):\n    {body}\n    return ops.scale(pixels)\n"
+    )
+
+    def id_with(gain):
+        (kit / "ops.py").write_text(f"def scale(x):\n    return {gain} * x\n")
+        found = id_of(plugin)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "kit"]:
+            del sys.modules[name]
+        return found
+
+    assert id_with(2) == id_with(2) != id_with(3)
