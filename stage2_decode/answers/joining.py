@@ -137,7 +137,7 @@ def _margins(path: Path, answers: list[Answer], readings: list[Reading]) -> list
 
 def _check_not_labels(source: Source, data: Sequence[Data], found: dict[str, Match]) -> None:
     """A file of labels is not a model that is always right."""
-    doubted = {file.path for file in source.files if file.may_be_labels}
+    doubted = {file.path: file.doubted for file in source.files if file.doubted}
     equal = [
         as_label(answer.response) == one.questions[row].label
         for one in data
@@ -147,8 +147,8 @@ def _check_not_labels(source: Source, data: Sequence[Data], found: dict[str, Mat
     ]
     if equal and all(equal):
         raise MirageError(
-            f"{source.path}: every `answer` equals its label, so that column seems to hold the labels. "
-            "Name the model's column with --column response=NAME."
+            f"{source.path}: every `{next(iter(doubted.values()))}` equals its label, so that column seems "
+            "to hold the labels. Name the model's column with --column response=NAME."
         )
 
 

@@ -55,7 +55,8 @@ class AnswerFile:
     path: Path
     answers: list[Answer]
     model: str | None
-    may_be_labels: bool  # the responses are in `answer`, where question files keep their labels
+    # The responses' column, if it may be the labels: it is `answer`, or another column answers differently.
+    doubted: str | None
 
 
 def read_answers(path: Path, columns: Columns) -> AnswerFile:
@@ -67,19 +68,21 @@ def read_answers(path: Path, columns: Columns) -> AnswerFile:
     label = head[0].column([name for name in LABEL if name != "answer" or response not in ("answer", "text")])
     in_answer = response == "answer" and not label
     named_so = response == "response" and columns.named.get("response") == "answer"
-    rivals = _other_answers(head, response, question) if in_answer or named_so else []
+    guessed = response and not (response == "response" and "response" in columns.named)
+    rivals = _other_answers(head, response, question) if guessed or named_so else []
+    doubted = "answer" if in_answer or (named_so and rivals) else None
     answers, models, turns = [], set(), []
     for record in chain(head, records):
         score = read_score(record) if read_score else None
         said = _response(record, response, score)
-        for rival in rivals if in_answer else ():
-            if verdict(str(record.cells.get(rival)), record.text(question)) != verdict(
-                said, record.text(question)
-            ):
-                raise record.error(
-                    f"`answer` and {excerpt(rival)} both hold answers, and differ. "
-                    "Name the model's column with --column response=NAME."
-                )
+        for rival in rivals if in_answer or not doubted else ():
+            if _reading(record.cells.get(rival), record, question) != _reading(said, record, question):
+                if in_answer:
+                    raise record.error(
+                        f"`answer` and {excerpt(rival)} both hold answers, and differ. "
+                        "Name the model's column with --column response=NAME."
+                    )
+                doubted = response
         models.add(record.text("model_id"))
         turns.append(record.cells.get("doc_id"))
         prompt = record.cells.get("prompt")
@@ -99,9 +102,7 @@ def read_answers(path: Path, columns: Columns) -> AnswerFile:
     if all(isinstance(turn, int) for turn in turns) and len(set(turns)) == len(turns):
         # On many GPUs, lmms-eval writes one GPU's share after another's.
         answers = [answer for _, answer in sorted(zip(turns, answers, strict=True))]
-    return AnswerFile(
-        path, _in_words(path, answers, response), models.pop() or None, in_answer or bool(rivals)
-    )
+    return AnswerFile(path, _in_words(path, answers, response), models.pop() or None, doubted)
 
 
 def _columns(head: list[Record], has_scores: bool) -> tuple[str | None, str | None]:
@@ -150,7 +151,10 @@ def _response(record: Record, column: str | None, score: Score | None) -> str:
 
 
 def not_finite(where: str) -> MirageError:
-    return MirageError(f"{where}: its score is missing, or is not a finite number. Mend or remove the row.")
+    return MirageError(
+        f"{where}: its score is missing, or is not a finite number (or, for a probability, one from 0 to 1). "
+        "Mend or remove the row."
+    )
 
 
 def _sign(where: str, score: Score) -> str:
@@ -172,17 +176,21 @@ def _in_words(path: Path, answers: list[Answer], column: str | None) -> list[Ans
 
 
 def _other_answers(head: list[Record], response: str | None, question: str | None) -> list[str]:
-    """Other columns that mostly say yes or no, and are not labels. Beside one, `answer` may be the label."""
+    """Other columns that mostly say yes or no. Beside one, the usual response column may be the labels."""
     names = [name for name in head[0].cells if name != response and (name not in KNOWN or name in RESPONSE)]
-    return [
-        name
-        for name in names
-        if name != question
-        and 2
-        * sum(
-            verdict(_text(row, name), _text(row, question)) != "other"
-            for row in head
-            if isinstance(row.cells.get(name), str)
+
+    def answers(name: str) -> bool:
+        # A column of 1 and 0 is more often a mark or a flag, unless its name says otherwise.
+        cells = [(row.cells.get(name), row) for row in head]
+        coded = "pred" in name
+        return len(head) < 2 * sum(
+            (_reading(cell, row, question) if coded else verdict(str(cell), _text(row, question))) != "other"
+            for cell, row in cells
+            if coded or isinstance(cell, str)
         )
-        > len(head)
-    ]
+
+    return [name for name in names if name != question and answers(name)]
+
+
+def _reading(cell: Any, record: Record, question: str | None) -> str:
+    return as_label(str(cell)) or verdict(str(cell), _text(record, question))

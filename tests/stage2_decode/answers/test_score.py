@@ -125,3 +125,17 @@ def test_untidy_files_that_must_be_refused(reference, data, message):
 def test_the_real_mme(reference):
     found = {row["category"]: round(row["mme_score"], 2) for row in score(reference / "mme").to_dicts()}
     assert found == {"all": 643.33, "existence": 190, "count": 155, "position": 128.33, "color": 170}
+
+
+@pytest.mark.parametrize("usual", ["response", "output", "text", "answer"])
+@pytest.mark.parametrize(("own", "no", "yes"), [("generated", "No.", "Yes."), ("model_pred", 0, 1)])
+def test_a_copy_of_the_labels_is_not_scored_in_place_of_the_model(write, usual, own, no, yes):
+    labels, said = ["yes", "no"] * 15, [yes, no] * 14 + [no, no]
+    rows = [
+        {"question": f"Is it {n}?", "label": label, usual: label, own: answer}
+        for n, (label, answer) in enumerate(zip(labels, said, strict=True))
+    ]
+    path = write("copied.jsonl", rows)
+    with pytest.raises(MirageError, match=f"every `{usual}` equals its label"):
+        score(path)
+    assert score(path, columns={"response": own})["accuracy"][0] == pytest.approx(29 / 30)
