@@ -12,7 +12,7 @@ _BLOCK = 128  # rows whose pairs are compared in one product of matrices
 # A candidate's number of yeses to a text falls where its own scores have a gap, so a mere equal of the
 # baseline beats the control. Equal scorers gain about this many rows for each text on which they differ from
 # it, and this many times the share of its rows that differ. benchmarks/audit_simulation.py checks the effect.
-_HEAD_START = 0.15, 0.6
+_HEAD_START = 0.05, 0.65
 
 
 class Texts:

@@ -142,7 +142,7 @@ def test_the_residual_by_object_is_over_a_control_for_each_text_less_its_head_st
         present, control = questions.present[rows], slow_control(plain.margin[rows], yes[rows].sum())
         if len(set(present)) == 2 and (differs := ~np.isclose(control, yes[rows])).any():
             gained += np.sum(yes[rows] == present) - np.sum(np.where(present, control, 1 - control))
-            gained -= 0.15 + 0.6 * differs.mean()
+            gained -= 0.05 + 0.65 * differs.mean()
     found = split(questions, plain, Decoded.certain(yes, ~yes, None)).within_residual
     assert found.value == pytest.approx(gained / 60)
 
