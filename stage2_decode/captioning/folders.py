@@ -42,7 +42,7 @@ def _as_in(present: Mapping[tuple[str, str], str]) -> Callable[[Images], Images]
 
 def _present(folder: Path, images: set[tuple[str, str]]) -> dict[tuple[str, str], str]:
     """The hash that each of these names and hashes has in the folder, if it is there."""
-    files, present = defaultdict(list), {}
+    files, present = defaultdict[str, list[Path]](list), {}
     try:
         for file in sorted(folder.iterdir()):
             files[image_key(file.name)] += [file] * file.is_file()
