@@ -66,7 +66,7 @@ _NO_VERDICT = re.compile(
     r"no (?:image|picture|photo|information) (?:is|was|has been) (?:provided|given|attached|available)|"
     r"(?:yes|no)\W+let(?: me|'s| us)\b"
 )
-_RETRACTS = re.compile(r"(?:(?:oh|but|hmm?)\W+)?(?:no\W+)?(?:wait|actually|correction)\b\W*")
+_RETRACTS = re.compile(r"(?:(?:oh|but|hmm?)\W+)?(no\W+)?(?:wait|actually|correction)\b\W*")
 _UNSURE = re.compile(r"\W*i(?: am|'m) not sure\W*")
 
 _OBJECT = re.compile(
@@ -209,7 +209,7 @@ def _taken_back(opening: Reading, sentences: list[str], asked: str) -> bool:
         if "?" in before + sentence:  # it went on to another question
             break
         if _RETRACTS.match(sentence) or _RETRACTS.fullmatch(before):
-            if _clause(_RETRACTS.sub(", ", sentence, count=1)) not in (None, opening):
+            if _clause(_RETRACTS.sub(r"\1, ", sentence, count=1)) not in (None, opening):
                 return True
         elif thing and thing[1] in sentence:
             said = _restated(re.sub(r"^(?:yes|no),", "", sentence), asked, whole)

@@ -123,6 +123,7 @@ OTHER = [
     "Yes. No.",
     "Yes. Wait, no, there is no dog.",
     "No, wait. Yes, there is one.",
+    "Yes, there is a dog. No, wait, it's a cat.",
     "Yes, I can help. There is no dog in the image.",
     "Yes, I see the image. No, there is no dog in the image.",
     "No one can tell.",
