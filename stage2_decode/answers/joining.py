@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,7 +39,7 @@ class Answered:
     prompts: list[str | None] | None  # None if it does not say what was asked
     rows: list[Answer | None]
 
-    @property
+    @cached_property
     def hashes(self) -> list[str | None]:
         """Of the images' content, where the file gives them."""
         return [(row and row.image_hash) or None for row in self.rows]

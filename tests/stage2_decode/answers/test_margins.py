@@ -141,3 +141,9 @@ def test_a_bad_score_is_refused_with_its_row_unless_no_score_is_needed(join, wri
         join({"margin": m, "text": said} for m, said in zip(margins, SIGNS, strict=True))
     questions = [{"id": q.id, "image": q.image, "text": q.text, "label": q.label} for q in DATA.questions]
     assert score("a.jsonl", write("q.jsonl", questions))["accuracy"].item() == 0.5
+
+
+def test_the_images_hashes_are_listed_once_since_the_audit_reads_them_row_by_row(join):
+    joined = join({"text": said, "image_hash": f"h{n}"} for n, said in enumerate(SIGNS))
+    assert joined.hashes == ["h0", "h1", "h2", "h3"]
+    assert joined.hashes is joined.hashes
