@@ -81,7 +81,7 @@ def _whole(data: Data, files: list[list[Answer]]) -> Match | None:
         if len(match.pairs) == len(data.questions) and not doubtful:
             return match
     single = [file for file in files if len(answers) > len(file) == len(data.questions)]
-    alone = [match for file in single if (match := _whole(data, [file]))]
+    alone = [found for file in single if (found := _whole(data, [file]))]
     return alone[0] if len(alone) == 1 else None
 
 

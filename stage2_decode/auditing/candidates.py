@@ -78,7 +78,7 @@ def _contest(method: Method, given: Given, common: list[_Common]) -> Contest:
     hashes = [
         each.before.hashes[row] or each.after.hashes[row] or ""
         for each in common
-        for row in np.flatnonzero(each.rows)
+        for row in np.flatnonzero(each.rows).tolist()
     ]
     asked = Asked(
         names=[each.before.data.name for each in common],

@@ -27,7 +27,7 @@ def compare_prompts(
     rows = [
         (old.data.questions[row].text, old.prompts[row] or "", new.prompts[row] or "")
         for old, new, kept in common
-        for row in np.flatnonzero(kept)
+        for row in np.flatnonzero(kept).tolist()
     ]
     for place, (side, other) in enumerate([(before, after), (after, before)], 1):
         if not any(row[place] for row in rows):

@@ -33,7 +33,9 @@ class StoredLayer(Source):
     @cached_property
     def _log_p(self) -> NDArray[Any]:
         """In the order of the variant's stored tokens, with a last entry for those that are not."""
-        return np.concatenate([*self._read("log_p", int(self.norm), self.layer), np.float32([np.nan])])
+        return np.concatenate(
+            [*self._read("log_p", int(self.norm), self.layer), np.full(1, np.nan, np.float32)]
+        )
 
     @cached_property
     def _statistics(self) -> Floats:

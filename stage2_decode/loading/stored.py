@@ -66,7 +66,7 @@ class Stored(Ranked):
         self.normaliser = on_grid(logsumexp)
         self.total = np.exp(logsumexp - self.normaliser)  # of exp(log_p) over the whole vocabulary
         self.last_rebuilt = np.arange(0)
-        self._located = np.arange(0), np.arange(0), np.arange(0)
+        self._located: tuple[Indices, Indices, Indices] = np.arange(0), np.arange(0), np.arange(0)
         self._hidden = lru_cache(4)(self.variant.hidden)
         self._readouts: dict[tuple[int, bool], Source] = {}
 
