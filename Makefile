@@ -60,6 +60,8 @@ bench: .venv/.extract
 	$(BIN)/python -m benchmarks.extract_speed smolvlm
 	$(BIN)/python -m benchmarks.extract_speed llava
 	$(BIN)/python -m benchmarks.edit_speed
+	$(BIN)/python -m benchmarks.layers_cost
+	$(BIN)/python -m benchmarks.caption_speed smolvlm
 	$(BIN)/python -m benchmarks.extract_memory
 	$(BIN)/extract --model smolvlm --data sample --cache .venv/bench-cache
 	$(BIN)/python -m benchmarks.decode_speed --cache .venv/bench-cache
