@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from mirage_shared.cache.store import Cache
 from mirage_shared.errors import log
@@ -49,7 +49,7 @@ class Request:
     columns: Named = None
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Request":
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
         """From a public function's `locals()`, which may hold options of its own too."""
         return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
 

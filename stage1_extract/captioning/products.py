@@ -7,6 +7,7 @@ reads four bytes of it. FBGEMM keeps it laid out, in float16, and still multipli
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,7 @@ class Products:
     def of(cls, model: Model) -> "Products":
         if not (model.is_small_on_cpu and model.dtype == torch.float32 and _has_fbgemm()):
             return cls({}, model.head)
-        linear = (module for module in model.decoder.layers.modules() if type(module) is nn.Linear)
+        linear: list[Any] = [each for each in model.decoder.layers.modules() if type(each) is nn.Linear]
         routes = {module: product for module in linear if (product := _packed(module.weight, module.bias))}
         return cls(routes, replace(model.head, product=_packed(model.head.weight, None)))
 

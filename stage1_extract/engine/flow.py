@@ -1,9 +1,11 @@
 """The states of a packed pass on their way through the layers, and what may act on them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from stage1_extract.engine.attention import Plan
@@ -16,8 +18,8 @@ from stage1_extract.models.devices import send
 _VIEWS_AT_ONCE = 8
 
 
-def beside(nodes: Nodes, like: Tensor) -> Tensor:
-    return send(torch.from_numpy(nodes), like.device)
+def beside(array: NDArray[Any], like: Tensor) -> Tensor:
+    return send(torch.from_numpy(array), like.device)
 
 
 class Flow:

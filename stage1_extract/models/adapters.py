@@ -109,7 +109,7 @@ class _Weights:
     def stand_in(self, name: str) -> nn.Module:
         """A float32 copy of a layer."""
         modules = [module for module, _ in self._places(f"{name}.weight")]
-        layer = copy.copy(modules[0])
+        layer: nn.Module = copy.copy(modules[0])
         vars(layer).pop("forward", None)  # accelerate's, on a model that is spread over GPUs
         layer._parameters = {
             part: old if old is None else _frozen(torch.cat([getattr(m, part) for m in modules]).float())

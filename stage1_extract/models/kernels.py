@@ -88,7 +88,7 @@ def gelu_in_place(states: Tensor) -> Tensor:
     """The tanh GELU as x sigmoid(2u), a few rows at a time so that they stay in the processor's cache."""
     scale = math.sqrt(8 / math.pi)
     constant = states.new_tensor(scale)
-    for rows in states.view(-1, states.shape[-1]).split(16):
+    for rows in torch.split(states.view(-1, states.shape[-1]), 16):
         rows.mul_(constant.addcmul(rows, rows, value=0.044715 * scale).mul_(rows).sigmoid_())
     return states
 

@@ -5,8 +5,10 @@ from importlib import import_module
 from typing import Any
 
 import transformers
-from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
-from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
+from transformers.models.auto.image_processing_auto import (  # type: ignore[attr-defined]
+    IMAGE_PROCESSOR_MAPPING_NAMES,
+)
+from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES  # type: ignore[attr-defined]
 
 from stage1_extract.models.checkpoint import Checkpoint
 from stage1_extract.models.tokenizing import load_tokenizer

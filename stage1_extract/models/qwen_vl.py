@@ -129,7 +129,7 @@ def language_config(config: Mapping[str, Any]) -> Any:
 
 def renamed(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The language model's tensors under Qwen2's names, and the tower's."""
-    language = {}
+    language: dict[str, Tensor] = {}
     for old, tensor in tensors.items():
         names = _new_names(old)
         language |= dict(zip(names, tensor.chunk(3) if len(names) > 1 else [tensor], strict=True))

@@ -71,7 +71,7 @@ def read_out(
             )
             pieces = (piece.log_softmax(-1) for piece in early.split(step))
             kept, sums = zip(*((log_q[:, ids], _described(log_q, log_p)) for log_q in pieces), strict=True)
-            found.append((torch.cat(kept).unflatten(0, (2, -1)), torch.cat(sums).unflatten(0, (2, -1))))
+            found.append([torch.unflatten(torch.cat(each), 0, (2, -1)) for each in (kept, sums)])
     late = stored(states[:, kept_states(states.shape[1]).start :])
     return [Readouts(stored(q), _statistics(sums), own) for (q, sums), own in zip(found, late, strict=True)]
 
@@ -93,11 +93,11 @@ class Layers:
 
         @cache
         def statistics(index: int) -> Floats:
-            pairs = zip(logits[index].split(step), log_p.split(step), strict=True)
+            pairs = zip(torch.split(logits[index], step), torch.split(log_p, step), strict=True)
             return _statistics(torch.cat([_described(z.log_softmax(-1), own) for z, own in pairs]))
 
         def divergence(index: int, name: str) -> Floats:
-            return statistics(index)[STATISTICS.index(name)]
+            return np.asarray(statistics(index)[STATISTICS.index(name)])
 
         return [
             Dense(values, final.vocabulary, divergence=partial(divergence, index))
