@@ -215,7 +215,9 @@ class Scope:
         rank = 2 * ranks(self._once(self._margin)) + (self._once(before.yes) > 0.5)
         excess, differing = texts.excess(rank[kept], self._once(after.yes)[kept])
         (n,) = self.resamples.totals(self._by_name[self._first], np.ones(len(kept)))
-        return Estimate.of(np.round(excess, 9) / n, differing) if texts.groups else UNKNOWN
+        share = np.round(excess, 9) / n
+        share[1:] -= share[1:].mean() - share[0]  # resampling biases short texts: keep only the spread
+        return Estimate.of(share, differing) if texts.groups else UNKNOWN
 
     def _with_ranking(self, split: Split, margin: Array) -> Split:
         rank, (clean_rank, clean_within, clean_ranking) = ranks(margin), self._clean
