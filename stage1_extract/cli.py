@@ -121,7 +121,8 @@ def captions(**options: Any) -> None:
     _require_run(options)
     settings, rest = settings_among(options)
     # With a closing underscore, a decoder's setting may have the name of an option.
-    done = library.captions(**rest | {f"{name}_": value for name, value in settings.items()})
+    rest.update({f"{name}_": value for name, value in settings.items()})
+    done = library.captions(**rest)
     click.echo(f"{done.model}: wrote {done.computed:,} captions; {done.reused:,} were already cached.")
 
 

@@ -39,7 +39,7 @@ class Method:
         """A user's decoder is identified by its code, so that an edit never meets the old captions."""
         settings = dict(self.settings) | (self.sampler._asdict() if self.sampler else {})
         usual = self.decoder.defaults | Sampler()._asdict()
-        defaults = {name: "" if usual[name] is None else usual[name] for name in settings}
+        defaults = {name: "" if (value := usual[name]) is None else value for name in settings}
         code = "" if self.decoder.is_built_in else fingerprint(self.decoder.function)
         return Entry(self.decoder.name, settings, defaults, RECIPE + code)
 

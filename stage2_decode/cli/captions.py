@@ -32,7 +32,7 @@ from stage2_decode.cli.options import format_option, model_option, partial_optio
 )
 @click.option("--cache", metavar="DIR", help="The cache's folder.  [default: cache, if there are no FILES]")
 @model_option
-@click.option("--data", multiple=True, metavar="NAME", help="[default: each one cached]")
+@click.option("--data", multiple=True, metavar="DATA", help="A name or a folder. [default: each one cached]")
 @click.option(
     "--decoder", multiple=True, metavar="NAMES", help="Such as vcd,pai:alpha=0.1.  [default: all cached]"
 )

@@ -165,7 +165,8 @@ class Dense(Ranked):
 def weights_of(gaps: NDArray[Any]) -> NDArray[Any]:
     """exp of how far logits lie below the best. Below exp(-80) nothing counts, and float32 is slow."""
     weights: NDArray[Any] = np.maximum(gaps, -80)
-    return np.exp(weights, out=weights)
+    np.exp(weights, out=weights)
+    return weights
 
 
 def entropy(logits: NDArray[Any]) -> float:

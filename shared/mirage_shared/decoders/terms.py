@@ -35,7 +35,7 @@ class Term:
         return known[self]
 
 
-UNKNOWN = {shape: Term(shape) for shape in (SCORES, COLUMN, FLAT, MASK, ())}
+UNKNOWN: dict[Shape, Term] = {shape: Term(shape) for shape in (SCORES, COLUMN, FLAT, MASK, ())}
 
 # Terms are compared by identity, so each of these gives the same one when it is asked again.
 _same = lru_cache(maxsize=2**15, typed=True)
