@@ -30,7 +30,7 @@ def type_in(line):
     program, *words = shlex.split(line, comments=True)
     if program == "make":
         planned = subprocess.check_output(["make", "-n", "ARGS=", *words], cwd=ROOT, text=True)
-        commands = re.findall(r"^\.venv/bin/((?:extract|decode|pytest)\b.*)", planned, re.M)
+        commands = re.findall(r"\.venv/bin/((?:extract|decode)\b[^|&;$\n]*)", planned)
         assert commands or "pytest" in planned, line
         for command in commands:
             type_in(command if words == ["demo"] else f"{command} --help")
