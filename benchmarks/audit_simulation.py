@@ -112,6 +112,13 @@ class Truth:
         return 1 - residual / self.slope
 
 
+def sampling_covered(seed: int, questions: Labelled, truth: Truth, worlds: int = 5) -> float:
+    """Where the greedy answers are equal the sampling term is the whole gain, which is cheap to repeat."""
+    scope = Scope(questions, np.arange(len(questions.data)), None)
+    gains = (scope.split(*World(questions, worlds * seed + k).sampling()).gain for k in range(worlds))
+    return float(np.mean([gain.low <= truth.sampling <= gain.high for gain in gains]))
+
+
 def trial(seed: int, questions: Labelled, truth: Truth) -> dict[str, float]:
     """What the audit says of the pooled row in one world."""
     world, everything = World(questions, seed), np.arange(len(questions.data))
@@ -146,11 +153,8 @@ def trial(seed: int, questions: Labelled, truth: Truth) -> dict[str, float]:
     short = replace(questions, text=questions.text * 32 + questions.image % 32)
     apart = replace(rivals["apart"], margin=None)
     found["short answers"] = real([Scope(short, everything, plain.margin, RESAMPLES).split(plain, apart)])
-    sampled = scope.split(*world.sampling())
-    found["sampling covered"] = (
-        sampled.term("sampling").low <= truth.sampling <= sampled.term("sampling").high
-    )
-    found["sampling real"] = real([sampled])
+    found["sampling real"] = real([scope.split(*world.sampling())])
+    found["sampling covered"] = sampling_covered(seed, questions, truth)
     # As --select does: pick on the even images, and audit on the odd ones.
     held_out = questions.image % 2 == 1
     half = Scope(questions, np.flatnonzero(held_out), plain.margin, RESAMPLES)
