@@ -1,3 +1,4 @@
+from copy import copy
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,24 @@ def _only_this_tests_decoders(monkeypatch):
     registry.find_decoder("plain")
     built_in = {name: d for name, d in registry._REGISTERED.items() if d.is_built_in}
     monkeypatch.setattr(registry, "_REGISTERED", built_in)
+
+
+@pytest.fixture(autouse=True)
+def _no_terminal_width(monkeypatch):
+    monkeypatch.delenv("COLUMNS", raising=False)  # readline leaves one for pytest's workers
+
+
+@pytest.fixture
+def each_view_encoded_once(monkeypatch):
+    """The vision tower is most of the real SmolVLM's time, and a test shows it the same few pictures."""
+    from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
+
+    forward, seen = Idefics3VisionTransformer.forward, {}
+
+    def remembering(self, pixel_values, *args, **options):
+        key = pixel_values.cpu().float().numpy().tobytes()
+        if key not in seen:
+            seen[key] = forward(self, pixel_values, *args, **options)
+        return copy(seen[key])
+
+    monkeypatch.setattr(Idefics3VisionTransformer, "forward", remembering)

@@ -4,12 +4,10 @@ import re
 import runpy
 import shlex
 import subprocess
-from copy import copy
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
 
 from mirage_shared import recipes
 from mirage_shared.decoders import registry
@@ -41,20 +39,6 @@ def type_in(line):
         assert result.stdout, line
 
 
-@pytest.fixture
-def each_view_encoded_once(monkeypatch):
-    """The vision tower is most of the commands' time, and they show it the same few pictures."""
-    forward, seen = Idefics3VisionTransformer.forward, {}
-
-    def remembering(self, pixel_values, *args, **options):
-        key = pixel_values.cpu().float().numpy().tobytes()
-        if key not in seen:
-            seen[key] = forward(self, pixel_values, *args, **options)
-        return copy(seen[key])
-
-    monkeypatch.setattr(Idefics3VisionTransformer, "forward", remembering)
-
-
 def test_the_commands_and_examples_run(tmp_path, monkeypatch, each_view_encoded_once):
     monkeypatch.chdir(tmp_path)
     select = request.select
@@ -71,9 +55,9 @@ def test_the_commands_and_examples_run(tmp_path, monkeypatch, each_view_encoded_
             for line in "".join(blocks(page, "sh")).splitlines():
                 type_in(line)
         for page in PAGES:
-            for example in blocks(page, "python"):
-                Path("example.py").write_text(example)
-                runpy.run_path("example.py")
+            for number, example in enumerate(blocks(page, "python")):
+                Path(file := f"{page.stem}_{number}.py").write_text(example)
+                runpy.run_path(file)
     finally:
         for name in ("blurred", "louder", "headless"):
             CONDITIONS.pop(name, None)

@@ -105,13 +105,14 @@ def test_shared_tokens_are_computed_once(loaded, scenes):
     assert last == len(jobs)
 
 
-def test_every_condition_equals_a_plain_pass_on_the_real_smolvlm(pytestconfig):
+def test_every_condition_equals_a_plain_pass_on_the_real_smolvlm(pytestconfig, request):
     setup = resolve_setup("smolvlm", dtype="float32", device="cpu")
     model = setup.load()
     image = next(pytestconfig.rootpath.glob("stage1_extract/data/sample/**/astronaut.jpg"))
     conditions = ["clean", "noised", "icd", "sid", "sid:select=random", "pba", "text-only"]
     jobs = make_jobs(setup, model, image, [ask("dog"), ask("person")], conditions)
     logits = model.head(packed_pass(model, jobs).hidden)
+    request.getfixturevalue("each_view_encoded_once")  # only now, so the packed pass had a tower of its own
     for job, found in list(zip(jobs, logits, strict=True))[len(conditions) :]:
         assert model.confirm(job.prompt, job.view)
         torch.testing.assert_close(found, plain_pass(model, job).logits, atol=1e-3, rtol=0)
