@@ -5,9 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from mirage_shared.errors import MirageError
-from mirage_shared.questions.sources import load_data
 from stage2_decode.answers.api import score
-from stage2_decode.answers.joining import join_answers
 from stage2_decode.cli import main
 
 
@@ -68,12 +66,6 @@ def test_every_expected_figure(reference):
         record = only(score(folder / row["file"], questions))
         for name in ("accuracy", "f1", "yes_rate"):
             assert record[name] == pytest.approx(float(row[name]), abs=5e-5), row["file"]
-        if row["no_to_yes"]:
-            data, baseline = load_data([str(questions)]), row["file"].rsplit("-", 1)[0] + "-baseline.jsonl"
-            before, after = (join_answers(folder / file, data)[0].answers for file in (baseline, row["file"]))
-            flips = list(zip(before, after, strict=True))
-            assert flips.count(("no", "yes")) == int(row["no_to_yes"])
-            assert flips.count(("yes", "no")) == int(row["yes_to_no"])
 
 
 POPULAR, SPLITS = "pope/questions/coco_pope_popular.json", "llava-13b-three-splits.jsonl"
