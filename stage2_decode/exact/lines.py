@@ -4,7 +4,9 @@ The decoder is never called on the whole vocabulary, and a sweep of one weight c
 setting.
 """
 
+import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from stage2_decode.exact.rest import Rest
 from stage2_decode.loading.stored import AGREEMENT, Stored
 
 _SLACK = 1e-4  # of the largest score: far above float32's rounding
+_THREADS = 4  # more would wait for the interpreter
 _BINS = 64  # to a unit. Within a bin, three terms of exp's series are right to 1e-7.
 
 
@@ -64,20 +67,20 @@ def of_lines(
             waiting = np.concatenate([waiting, doubtful])
         yield waiting
 
-    for some in filter(len, in_doubt()):
-        for question, *rows in zip(some, *(each.rebuild(some) for each in conditions), strict=True):
-            rest = np.ones(len(rows[0]), bool)
-            rest[shown[question]] = False
-            logits = np.stack([row[rest] for row in rows])
-            for settings, centre, direction, steps in stretches:
-                top, offset = (
-                    _ceilings(logits, slopes[settings], centre, direction),
-                    offsets[settings, question],
-                )
-                ceilings[settings, question] = top + offset
-                for log_sum, t in zip(log_sums, temperatures, strict=True):
-                    middle, change = (np.array([centre, direction]) / t) @ logits.astype(np.float64)
-                    log_sum[settings, question] = _log_sums(middle, change, steps, top / t) + offset / t
+    def sum_up(question: int, *rows: NDArray[Any]) -> None:
+        rest = np.ones(len(rows[0]), bool)
+        rest[shown[question]] = False
+        logits = np.stack([row[rest] for row in rows])
+        for settings, centre, direction, steps in stretches:
+            top, offset = _ceilings(logits, slopes[settings], centre, direction), offsets[settings, question]
+            ceilings[settings, question] = top + offset
+            for log_sum, t in zip(log_sums, temperatures, strict=True):
+                middle, change = (np.array([centre, direction]) / t) @ logits.astype(np.float64)
+                log_sum[settings, question] = _log_sums(middle, change, steps, top / t) + offset / t
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as pool:
+        for some in filter(len, in_doubt()):
+            list(pool.map(sum_up, some, *(each.rebuild(some) for each in conditions)))
     return [
         Rest(None, ceiling, dict(zip(temperatures, log_sums[:, place], strict=True)))
         for place, ceiling in enumerate(ceilings)

@@ -11,7 +11,7 @@ from mirage_shared.arrays import Floats, Indices
 from mirage_shared.decoders.calling import Scored, call, call_on_all
 from mirage_shared.decoders.logits import WholeLogits
 from mirage_shared.decoders.registry import Decoder
-from mirage_shared.decoders.terms import ReadsAcrossTokens, Term
+from mirage_shared.decoders.terms import ReadsAcrossTokens, Term, argument
 from mirage_shared.decoders.view import View
 from mirage_shared.naming import Value
 from stage2_decode.exact.blocks import Block, OpenBlock, open_block, whole_blocks
@@ -81,8 +81,12 @@ class Passes:
             reduced.clear()
         found: dict[Term, list[Floats]] = {term: [] for term in terms if term not in reduced}
         order = []
-        for block in self.blocks(np.arange(count), True):
-            arguments = [WholeLogits.of(view, copy=False) for view in block.views]
+        read = [i for i in range(len(self.conditions)) if any(term.reads(argument(i)) for term in found)]
+        only = replace(self, conditions=[self.conditions[i] for i in read])
+        for block in only.blocks(np.arange(count), True):
+            arguments = {
+                i: WholeLogits.of(view, copy=False) for i, view in zip(read, block.views, strict=True)
+            }
             known = {term: reduced[term][block.questions] for term in terms if term in reduced}
             with np.errstate(all="ignore"):
                 for term, values in found.items():

@@ -3,9 +3,9 @@
 `Logits` cannot be branched on, so a function makes the same terms whatever numbers it is shown.
 """
 
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,15 @@ class Term:
     function: Callable[..., Any] | None = None  # None where it cannot be computed again
     operands: tuple["Term", ...] = ()
 
-    def value(self, arguments: Sequence[Any], known: MutableMapping["Term", Any]) -> Any:
+    def reads(self, other: "Term") -> bool:
+        """Whether it is made from `other`."""
+        seen, waiting = set[Term](), [self]
+        while waiting:
+            seen.add(term := waiting.pop())
+            waiting += set(term.operands) - seen
+        return other in seen
+
+    def value(self, arguments: Mapping[int, Any], known: MutableMapping["Term", Any]) -> Any:
         if self not in known:
             assert self.function
             operands = [operand.value(arguments, known) for operand in self.operands]
@@ -41,7 +49,7 @@ UNKNOWN: dict[Shape, Term] = {shape: Term(shape) for shape in (SCORES, COLUMN, F
 _same = lru_cache(maxsize=2**15, typed=True)
 
 
-@_same
+@cache
 def argument(index: int) -> Term:
     return Term(SCORES, lambda arguments: arguments[index])
 

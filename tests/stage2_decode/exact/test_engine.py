@@ -183,7 +183,7 @@ def test_a_sum_over_tokens_is_computed_once_for_settings_that_come_later(cached,
     for alpha in (1.0, 2.0, 3.0):
         comparison.answers(run := comparison.runs[0].with_settings(alpha=alpha))
         comparison.margin(run)
-    assert rebuilt == ["clean", "noised"]
+    assert rebuilt == ["clean"]
 
 
 def test_an_entropy_rebuilds_only_its_own_condition(cached, rebuilt):
