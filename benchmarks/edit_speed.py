@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import click
+import numpy as np
 import torch
 
 from benchmarks.extract_speed import like_pope
@@ -47,6 +48,11 @@ def seconds(setup, model, subjects, store, *typed):
     return clock(model.device) - start, time.process_time() - busy
 
 
+def in_turn(setup, model, subjects, store, jobs):
+    """Each job's `seconds`, as [job, 2]. They take turns on each image, since a machine's speed drifts."""
+    return np.sum([[seconds(setup, model, [each], store, *job) for job in jobs] for each in subjects], axis=0)
+
+
 @click.command(help=__doc__)
 @click.option("--count", default=5, show_default=True, help="Images.")
 @click.option("--device", default="auto")
@@ -59,13 +65,11 @@ def main(count, device):
         store = Cache(folder).setup(setup.entry)
         store.create(token_table(setup, model), {}, {})
         seconds(setup, model, subjects[:1], store, "clean")  # a warm-up
-        times = [
-            seconds(setup, model, subjects, store, typed) for typed in ("clean", *LIMITED, *OTHERS, "clean")
-        ]
-    wall, busy = ((before + after) / 2 for before, after in zip(times[0], times[-1], strict=True))
+        times = in_turn(setup, model, subjects, store, [[typed] for typed in ("clean", *LIMITED, *OTHERS)])
+    wall, busy = times[0]
     print(f"smolvlm; {model.dtype} on {model.device.type}. Clean takes {wall / count:.2f} s an image.")
     print(f"{'With clean, over clean alone':<48}clock  processor")
-    for typed, (own_wall, own_busy) in zip((*LIMITED, *OTHERS), times[1:-1], strict=True):
+    for typed, (own_wall, own_busy) in zip((*LIMITED, *OTHERS), times[1:], strict=True):
         print(f"  {typed:<46}{own_wall / wall:5.2f}  {own_busy / busy:9.2f}")
     if max(own for own, _ in times[1 : 1 + len(LIMITED)]) > LIMIT * wall:
         raise click.ClickException(f"Five settings of a text edit took over {LIMIT} times clean's time.")

@@ -8,11 +8,10 @@ from collections import Counter
 from pathlib import Path
 
 import click
-import numpy as np
 import pyarrow.parquet as pq
 import torch
 
-from benchmarks.edit_speed import seconds
+from benchmarks.edit_speed import in_turn, seconds
 from benchmarks.extract_speed import POPE_PAIRS, VARIANTS, like_pope
 from benchmarks.llava_shape import LAYERS
 from mirage_shared.cache.readouts import SUFFIX
@@ -40,9 +39,7 @@ def main(count, device):
         store.create(token_table(setup, model), {}, {})
         seconds(setup, model, subjects[:1], store, "layers")  # a warm-up
         for name, job in JOBS.items():
-            without, with_layers = (
-                np.array(seconds(setup, model, subjects, store, *job, *more)) for more in ([], ["layers"])
-            )
+            without, with_layers = in_turn(setup, model, subjects, store, [job, [*job, "layers"]])
             wall, busy = with_layers / without - 1
             print(f"  Beside {name}, layers adds {wall:.0%} on the clock and {busy:.0%} of processor time.")
         files, sizes = list(store.path.glob("layers-*/*")), Counter()

@@ -17,8 +17,9 @@ from stage1_extract.models.base import Model
 from stage1_extract.models.head import stored
 
 # Logits computed at a time; and described at a time on a CPU, where they then stay in its cache.
-_COMPUTED, _DESCRIBED = 2**24, 2**17
+_COMPUTED, _DESCRIBED = 2**23, 2**17
 _FLOOR = -80.0  # a smaller log-probability adds nothing to a sum, and makes float32 slow
+_FAR = 17.0  # from this gap on, (p + q) ln(1 + lesser / greater) is the lesser, to float32's precision
 
 
 def require_layers(model: Model, wanted_by: str) -> None:
@@ -42,8 +43,9 @@ def _described(log_q: Tensor, log_p: Tensor) -> Tensor:
     """
     q, p = log_q.clamp(min=_FLOOR).exp_(), log_p.clamp(min=_FLOOR).exp_()
     apart, lesser, both = (log_q - log_p).abs_(), torch.minimum(p, q), p + q
-    above = (lesser / torch.maximum(p, q)).log1p_()  # ln(p + q), less the greater logarithm
-    terms = q.mul_(log_q), above.mul_(both), both.mul_(apart), lesser.mul_(apart)
+    ratio = apart.clamp(max=_FAR).neg_().exp_()  # of the lesser to the greater
+    above = ratio.log1p()  # ln(p + q), less the greater logarithm
+    terms = q.mul_(log_q), above.addcdiv_(above, ratio).mul_(lesser), both.mul_(apart), lesser.mul_(apart)
     return torch.stack([term.sum(-1) for term in terms], -1)
 
 
