@@ -10,27 +10,22 @@ from benchmarks.tiling import POPE_ROWS, tile
 from stage2_decode.loading.setups import read_setups
 
 SECONDS, MEGABYTES = 15, 10
-FEWER_ROWS = 4_680
 
-TOKEN_BY_TOKEN = """
+PLUGIN = """
+import numpy as np
+from stage2_decode import decoder
+
 @decoder(contrast="noised", beta=0.1)
 def first(clean, noised, alpha=1.0):
-    return clean + alpha * np.tanh(clean - noised)
+    return clean + alpha * np.tanh(clean - noised){}
 
 @decoder(contrast="noised", beta=0.1)
 def second(clean, noised, alpha=1.0):
-    return clean + alpha * np.maximum(clean - noised, 0)
+    return clean + alpha * np.maximum(clean - noised, 0){}
 """
-# Each of these has to rebuild the whole vocabulary once.
-ACROSS_TOKENS = """
-@decoder(contrast="noised", beta=0.1)
-def first(clean, noised, alpha=1.0):
-    return clean + alpha * clean.entropy * (clean - noised)
-
-@decoder(contrast="noised", beta=0.1)
-def second(clean, noised, alpha=1.0):
-    return clean + alpha * np.exp(noised).max(axis=1, keepdims=True) * (clean - noised)
-"""
+ENTROPY, PEAK = " * clean.entropy", " * np.exp(noised).max(axis=1, keepdims=True)"
+# By the number of conditions whose whole vocabulary they read.
+PLUGINS = [PLUGIN.format("", ""), PLUGIN.format(ENTROPY, ""), PLUGIN.format(ENTROPY, PEAK)]
 
 
 @click.command()
@@ -38,26 +33,26 @@ def second(clean, noised, alpha=1.0):
 @click.option("--cpu", is_flag=True, help="Measure processor time, for a machine that is busy.")
 def main(cache: Path, cpu: bool) -> None:
     read_setups(cache)  # says what to run if it is empty
-    cases = [
-        (POPE_ROWS, "act token by token", TOKEN_BY_TOKEN),
-        (FEWER_ROWS, "read all tokens", ACROSS_TOKENS),
-    ]
-    for rows, kind, source in cases:
-        with tempfile.TemporaryDirectory() as folder:
-            tiled, out, plugin = (Path(folder, name) for name in ("cache", "report", "mine.py"))
-            prepare_apart(tile, cache, tiled, rows)
-            plugin.write_text(f"import numpy as np\nfrom stage2_decode import decoder\n{source}")
-            command = ["-m", "stage2_decode", "report", "--cache", str(tiled), "--out", str(out)]
-            cost = measure(command, cpu)
-            megabytes, figures = (out / "index.html").stat().st_size / 1e6, len(list(out.glob("figures/*")))
-            added = measure([*command, "--plugin", str(plugin)], cpu).seconds - cost.seconds
-        verdict = "met" if max(cost.seconds, added) < SECONDS and megabytes < MEGABYTES else "MISSED"
+    with tempfile.TemporaryDirectory() as folder:
+        tiled, out, plugin = (Path(folder, name) for name in ("cache", "report", "mine.py"))
+        prepare_apart(tile, cache, tiled, POPE_ROWS)
+        command = ["-m", "stage2_decode", "report", "--cache", str(tiled), "--out", str(out)]
+        cost = measure(command, cpu)
+        megabytes, figures = (out / "index.html").stat().st_size / 1e6, len(list(out.glob("figures/*")))
         print(
-            f"A report on {rows:,} rows, with {figures} figures: {cost.seconds:.1f} s, "
-            f"{cost.gigabytes:.2f} GB, a page of {megabytes:.1f} MB. Two plug-ins that {kind} add "
-            f"{added:.1f} s, or {added / cost.seconds:.2f} times as much "
-            f"(each under {SECONDS} s, and {MEGABYTES} MB: {verdict})"
+            f"A report on {POPE_ROWS:,} rows, with {figures} figures: {_judged(cost.seconds, SECONDS, 's')}, "
+            f"{cost.gigabytes:.2f} GB, a page of {_judged(megabytes, MEGABYTES, 'MB')}."
         )
+        for whole, source in enumerate(PLUGINS):
+            plugin.write_text(source)
+            added = _judged(
+                measure([*command, "--plugin", str(plugin)], cpu).seconds - cost.seconds, SECONDS, "s"
+            )
+            print(f"  Two plug-ins that read the whole vocabulary of {whole} conditions add {added}.")
+
+
+def _judged(value: float, limit: float, unit: str) -> str:
+    return f"{value:.1f} {unit} (at most {limit}: {'met' if value <= limit else 'MISSED'})"
 
 
 if __name__ == "__main__":
