@@ -1,6 +1,7 @@
 """A cache of any size, made by repeating a real one under new image hashes."""
 
 import hashlib
+import json
 import math
 import shutil
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from mirage_shared.cache.files import note
 from mirage_shared.cache.readouts import SUFFIX
 from mirage_shared.cache.store import Cache, VariantStore
 
@@ -70,6 +72,8 @@ def _rows_of(variant: VariantStore) -> tuple[pa.Table, np.ndarray, dict[tuple[st
     """All of a variant's rows, their hidden states, and the place of each (image hash, question)."""
     paths, parts = zip(*variant.parts(), strict=True)
     table = pa.concat_tables(parts)
+    if all(noted := [note(part, "entropy") for part in parts]):
+        table = table.append_column("entropy", [np.concatenate(list(map(json.loads, noted)))])
     keys = zip(table["image_hash"].to_pylist(), table["question"].to_pylist(), strict=True)
     states = np.concatenate([variant.hidden(path) for path in paths])
     return table, states, {key: place for place, key in enumerate(keys)}

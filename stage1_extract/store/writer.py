@@ -29,6 +29,7 @@ from stage1_extract.store.inventory import Key
 COMMIT_SECONDS = 40
 COMMIT_ROWS = 4096
 
+_ROW = LOGITS.append(pa.field("entropy", pa.float64()))
 _RECENT = 1024  # a question's variants follow its clean row, within one pass's worth of questions
 _ENOUGH_TO_JUDGE = 50
 
@@ -100,7 +101,9 @@ class Writer:
 
     def _row(self, job: Job, logits: NDArray[np.float32], own: NDArray[Any]) -> dict[str, Any]:
         highest = float(logits[own[0]])
-        total = highest + float(np.log(np.exp(logits.astype(np.float64) - highest).sum()))
+        weights = np.exp(gaps := logits.astype(np.float64) - highest)
+        log_sum = float(np.log(mass := weights.sum()))
+        total, entropy = highest + log_sum, log_sum - np.einsum("i,i", weights, gaps) / mass
         key = job.image_hash, job.question
         if job.variant.entry.name == "clean":
             self.recent_tops[key] = own.copy()
@@ -110,8 +113,8 @@ class Writer:
         clean = self.recent_tops[key] if key in self.recent_tops else self.cached_tops[key]
         extra = np.setdiff1d(np.concatenate([clean, self.answers]), own)
         ids = np.concatenate([own, extra[np.argsort(-logits[extra], kind="stable")]]).astype(np.int32)
-        values = (*key, job.tokens.text, job.shown_hash, ids, logits[ids], total)
-        return dict(zip(LOGITS.names, values, strict=True))
+        values = (*key, job.tokens.text, job.shown_hash, ids, logits[ids], total, entropy)
+        return dict(zip(_ROW.names, values, strict=True))
 
     @torch.inference_mode()
     def _read_out(self, done: Pass, ids: Sequence[NDArray[np.int32]]) -> dict[int, Readouts]:
@@ -126,7 +129,7 @@ class Writer:
         # Clean goes first: another variant's row is of no use without it.
         for entry in sorted(self.rows, key=lambda entry: entry.name != "clean"):
             rows, states = zip(*self.rows[entry], strict=True)
-            table = pa.Table.from_pylist(rows, LOGITS)
+            table = pa.Table.from_pylist(rows, _ROW)
             readouts = readout_bytes(self.readouts[entry]) if entry in self.readouts else b""
             self.store.variant(entry).write_part(table, np.stack(states), self.made_with, readouts)
             self.readouts.pop(entry, None)

@@ -153,3 +153,12 @@ def test_read_outs_outlive_the_hidden_states_and_damage_is_named(extracted, tmp_
     first.unlink()
     with pytest.raises(MirageError, match=f"{first.name} is not beside it"):
         decode("deco", cache=cache)
+
+
+def test_the_final_entropy_is_cached_and_needs_no_hidden_states(extracted, tmp_path):
+    cache, _, _, stock = extracted
+    bare = shutil.copytree(cache, tmp_path / "bare", ignore=shutil.ignore_patterns("*.safetensors"))
+    comparison = compare(bare, decoder(beta=0.5)(lambda clean: clean.yes * clean.entropy))
+    expected = [-softmax(z) @ np.log(softmax(z)) for z, _ in stock]
+    assert np.ptp(expected) > 1e-3
+    assert comparison.margin(comparison.runs[0]) == pytest.approx(expected, abs=1e-5)

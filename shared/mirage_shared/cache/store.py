@@ -82,13 +82,17 @@ class VariantStore:
     def write_part(
         self, rows: pa.Table, hidden: NDArray[Any], made_with: Mapping[str, str], readouts: bytes = b""
     ) -> None:
+        """An `entropy` column goes into the metadata, since the format's columns are fixed."""
         notes = {
             "owner": self._owner,
             "hidden": hashlib.sha256(hidden.data).hexdigest(),
             "made_with": json.dumps(made_with),
             **({"readouts": hashlib.sha256(readouts).hexdigest()} if readouts else {}),
+            **(
+                {"entropy": json.dumps(rows["entropy"].to_pylist())} if "entropy" in rows.column_names else {}
+            ),
         }
-        content = parquet_bytes(rows.cast(LOGITS), notes)
+        content = parquet_bytes(rows.select(LOGITS.names).cast(LOGITS), notes)
         path = self.path / f"{hashlib.sha256(content).hexdigest()[:24]}.parquet"
         write_whole(path.with_suffix(".safetensors"), safetensors.numpy.save({"hidden": hidden}))
         if readouts:
