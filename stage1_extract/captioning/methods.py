@@ -8,13 +8,12 @@ from mirage_shared.decoders.choice import Choice, wishes
 from mirage_shared.decoders.registry import Decoder
 from mirage_shared.decoders.sampling import Sampler
 from mirage_shared.decoders.settings import sweeps
+from mirage_shared.decoders.step import recipe_of
 from mirage_shared.errors import MirageError
 from mirage_shared.naming import Entry, Value
-from stage1_extract.conditions.fingerprint import fingerprint
 from stage1_extract.conditions.registry import Variant, parse_variant
 
 MAX_METHODS = 1000
-RECIPE = "1"  # raise it when a correction changes the captions of the built-in decoders
 _UNCHANGED = ("plain", "vaf", "memvr")  # decoders whose scores are their one condition's logits
 
 
@@ -36,12 +35,10 @@ class Method:
 
     @property
     def entry(self) -> Entry:
-        """A user's decoder is identified by its code, so that an edit never meets the old captions."""
         settings = dict(self.settings) | (self.sampler._asdict() if self.sampler else {})
         usual = self.decoder.defaults | Sampler()._asdict()
         defaults = {name: "" if (value := usual[name]) is None else value for name in settings}
-        code = "" if self.decoder.is_built_in else fingerprint(self.decoder.function)
-        return Entry(self.decoder.name, settings, defaults, RECIPE + code)
+        return Entry(self.decoder.name, settings, defaults, recipe_of(self.decoder))
 
 
 def methods_of(choice: Choice) -> list[Method]:

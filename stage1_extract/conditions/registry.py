@@ -12,10 +12,10 @@ import numpy as np
 
 from mirage_shared import recipes
 from mirage_shared.errors import MirageError, unknown
+from mirage_shared.fingerprint import fingerprint, former_fingerprints
 from mirage_shared.naming import Entry, Spec, Value, digest, swept
 from mirage_shared.plugins import failure
 from mirage_shared.presets import Preset
-from stage1_extract.conditions.fingerprint import fingerprint, former_fingerprints
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Settings = Mapping[str, Any]

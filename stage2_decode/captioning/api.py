@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from mirage_shared.decoders.choice import Names, split_lists, texts
 from mirage_shared.errors import MirageError, log
+from mirage_shared.plugins import load_plugins
 from stage2_decode.auditing.bootstrap import holm
 from stage2_decode.captioning.audit import ENOUGH_IMAGES, split
 from stage2_decode.captioning.chair import Marked, on_images
@@ -46,13 +47,15 @@ def captions(
     decoder: Names = None,
     allow_partial: bool = False,
     answers: str | Path | None = None,
+    condition: Names = None,
+    plugin: Names = None,
 ) -> "pl.DataFrame":
     """Score captions by CHAIR, and audit each gain over the baseline: a row for each file or cached run.
 
     It takes the options of `decode captions`. With no `files`, it reads what `extract captions` cached, and
     the baseline is plain decoding.
     """
-    contests = find_contests(files, baseline, cache, model, data, decoder, allow_partial)
+    contests = find_contests(files, baseline, cache, model, data, decoder, allow_partial, condition, plugin)
     return frame([result.record() for result in judge(contests, truth, rule, answers)])
 
 
@@ -64,19 +67,22 @@ def find_contests(
     data: Names = None,
     decoder: Names = None,
     allow_partial: bool = False,
+    condition: Names = None,
+    plugin: Names = None,
 ) -> list[Contest]:
     """The files and, if there are none or any option of the cache is given, the cached runs."""
     paths = [user_path(file) for file in texts(files)]
     read = read_runs([*paths, *map(user_path, texts(baseline))])
     against = read[user_path(baseline)] if baseline else None
     contests = []
-    if not paths or cache or model or data or decoder:
+    if not paths or cache or model or data or decoder or condition:
         from stage2_decode.captioning.cached import CachedRuns  # pyarrow is slow to import
 
+        load_plugins(map(user_path, texts(plugin)))
         cached = CachedRuns(user_path(cache or "cache"), texts(model), texts(data))
-        for run in cached.choose(split_lists(texts(decoder)), allow_partial):
+        for run in cached.choose(split_lists(texts(decoder)), texts(condition), allow_partial):
             plain = None if against else cached.baseline(run)
-            if not (against or plain or (run.cached and run.cached.decoder.name == "plain")):
+            if not (against or plain or run.is_plain):
                 log.warning(
                     "%s is not audited. Extract --decoder plain too, with the same options.", run.label
                 )
@@ -97,7 +103,8 @@ def judge(
         if len(contests) > 1:
             raise MirageError(
                 f"--answers holds one run, and this asks for {len(contests):,}. "
-                "Name one file, or one --model, --data and --decoder, as in vcd:alpha=1:strategy=greedy."
+                "Name one file, or one --model, --data, --condition and --decoder, as in "
+                "vcd:alpha=1:strategy=greedy."
             )
         write_captions(contests[0].candidate, user_path(answers))
     runs = list(dict.fromkeys(run for contest in contests for run in contest.runs))
@@ -149,7 +156,7 @@ def _corrected(results: Sequence[CaptionResult]) -> list[CaptionResult]:
     families: dict[object, dict[int, Audit]] = defaultdict(dict)
     for place, result in enumerate(results):
         if result.audit:
-            families[result.scored.run.decoder, result.audit.baseline.run][place] = result.audit
+            families[result.scored.run.method, result.audit.baseline.run][place] = result.audit
     corrected = list(results)
     for family in families.values():
         gains = holm([audit.split.gain.p for audit in family.values()])

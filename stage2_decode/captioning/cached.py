@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from mirage_shared import naming, recipes
 from mirage_shared.cache.captions import Asked, CaptionRun, CaptionStore, caption_stores
 from mirage_shared.cache.store import Cache
+from mirage_shared.decoders.registry import all_decoders
 from mirage_shared.decoders.sampling import Sampler
+from mirage_shared.decoders.step import RECIPE, recipe_of
 from mirage_shared.errors import MirageError, log, unknown
 from mirage_shared.naming import Entry, Spec, Value
 from mirage_shared.questions.coco import image_key
@@ -23,7 +26,8 @@ class CachedRuns:
     """Every run that has a caption, for some models and data."""
 
     def __init__(self, root: Path, models: Sequence[str] = (), data: Sequence[str] = ()) -> None:
-        stores = [s for s in caption_stores(Cache(root)) if all(map(recipes.is_current, s.run.variants))]
+        self.own = {decoder.name: decoder for decoder in all_decoders() if not decoder.is_built_in}
+        stores = self._current(caption_stores(Cache(root)))
         setups = naming.labels(list(dict.fromkeys(store.run.setup for store in stores)))
         self.root, self.runs = root, list[Run]()
         self.missing: dict[Run, int] = {}
@@ -42,6 +46,23 @@ class CachedRuns:
                 wanted = self._wanted(asked[store.path], hashes)
                 self.runs += self._read(store, wanted, name, setups[setup], " + ".join(read) or "clean")
         self.runs.sort(key=_order)
+
+    def _current(self, stores: Sequence[CaptionStore]) -> list[CaptionStore]:
+        """Less those whose code is loaded and has changed since."""
+        recipe = cache(lambda name: recipe_of(self.own[name]) if name in self.own else RECIPE)
+        current = [
+            store
+            for store in stores
+            if all(map(recipes.is_current, store.run.variants))
+            and (self._is_unchecked(made := store.run.decoder) or made.recipe == recipe(made.name))
+        ]
+        for name in sorted({_title(s.run) for s in stores} - {_title(s.run) for s in current}):
+            log.warning("%s is left out: other code wrote its captions. Run `extract captions` again.", name)
+        return current
+
+    def _is_unchecked(self, decoder: Entry) -> bool:
+        """Whether a user's code, whose hash is in the recipe, made it and is not loaded."""
+        return decoder.name not in self.own and len(decoder.recipe) > 12
 
     def _wanted(self, asked: Sequence[Asked], hashes: dict[tuple[str, str], str]) -> _Wanted:
         wanted: _Wanted = defaultdict(dict)
@@ -70,7 +91,7 @@ class CachedRuns:
             self.missing[run] = len(images) - len(captions)
             yield run
 
-    def choose(self, decoders: Sequence[str], allow_partial: bool) -> list[Run]:
+    def choose(self, decoders: Sequence[str], conditions: Sequence[str], allow_partial: bool) -> list[Run]:
         if not self.runs:
             raise MirageError(
                 f"There are no cached captions in {self.root}. Name a caption file, give --cache the folder "
@@ -80,6 +101,13 @@ class CachedRuns:
             if not any(_fits(run, text) for run in self.runs):
                 raise unknown("cached decoder", text, dict.fromkeys(run.decoder for run in self.runs))
         chosen = [run for run in self.runs if not decoders or any(_fits(run, text) for text in decoders)]
+        chosen = _reading(chosen, conditions) if conditions else chosen
+        unchecked = {_made(run).decoder.name for run in chosen if self._is_unchecked(_made(run).decoder)}
+        unchecked |= {v.name for run in chosen for v in _made(run).variants if recipes.is_unchecked(v)}
+        for name in sorted(unchecked):
+            log.warning(
+                "The code of %s is not loaded, so its captions may predate an edit. Add --plugin.", name
+            )
         needed = dict.fromkeys([*chosen, *filter(None, map(self.baseline, chosen))])
         for run in (run for run in needed if self.missing[run]):
             state = (
@@ -94,13 +122,13 @@ class CachedRuns:
 
     def baseline(self, run: Run) -> Run | None:
         """Plain decoding, with all else as in `run`."""
-        plain = (other for other in self._beside(run) if _made(other).decoder.name == "plain")
+        plain = (other for other in self._beside(run) if other.is_plain)
         found = next((other for other in plain if _sampler(other) == _sampler(run)), None)
         return None if found is run else found
 
     def only_plain(self) -> Run:
         """The baseline of a caption file."""
-        plain = [run for run in self.runs if run.decoder == "plain" and _made(run).strategy == "greedy"]
+        plain = [run for run in self.runs if run.is_plain and _made(run).strategy == "greedy"]
         if len(plain) != 1:
             raise MirageError(
                 f"{self.root} has {len(plain)} greedy runs of plain to compare a file with. "
@@ -122,6 +150,21 @@ def _made(run: Run) -> CaptionRun:
     return run.cached
 
 
+def _title(run: CaptionRun) -> str:
+    """What stays of a run's name when its code is edited."""
+    read = " + ".join(variant.label for variant in run.variants)
+    return f"{run.decoder.label} ({read}, {run.strategy})"
+
+
+def _reading(runs: Sequence[Run], conditions: Sequence[str]) -> list[Run]:
+    """Those that read any of these variants."""
+    variants = list(dict.fromkeys(variant for run in runs for variant in _made(run).variants))
+    picked = {text: naming.pick(text, variants) for typed in conditions for text in naming.swept(typed)}
+    for text in (text for text, variant in picked.items() if variant is None):
+        raise unknown("condition of these captions", text, naming.labels(variants).values())
+    return [run for run in runs if set(picked.values()) & set(_made(run).variants)]
+
+
 def _task(run: Run) -> tuple[str, str, str, int]:
     return str(run.model), str(run.data), _made(run).prompt, _made(run).max_tokens
 
@@ -139,7 +182,7 @@ def _method(run: Run) -> object:
 def _order(run: Run) -> tuple[object, ...]:
     made = _made(run)
     settings = [(name, isinstance(value, str), value) for name, value in made.settings.items()]
-    return *_task(run), made.strategy, run.decoder != "plain", run.decoder, run.condition, settings
+    return *_task(run), made.strategy, not run.is_plain, run.decoder, run.condition, settings
 
 
 def _setup(text: str, setups: dict[Entry, str]) -> Entry:

@@ -27,8 +27,19 @@ class Run:
     own_truth: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a scorer's output has it, by key
 
     @property
+    def method(self) -> tuple[str, ...]:
+        """Its decoder and conditions, with no settings."""
+        return self.decoder, *(variant.name for variant in (self.cached.variants if self.cached else ()))
+
+    @property
+    def is_plain(self) -> bool:
+        """The model as it is. `plain` under any other condition is a method."""
+        return self.method == ("plain", "clean")
+
+    @property
     def label(self) -> str:
         if self.cached is None:
             return self.decoder
         sampled = ", sampled" * (self.cached.strategy == "sample")
-        return f"{self.decoder} ({self.model} on {self.data}{sampled})"
+        under = f" under {self.condition}" * (self.decoder == "plain" and not self.is_plain)
+        return f"{self.decoder}{under} ({self.model} on {self.data}{sampled})"

@@ -8,7 +8,7 @@ from mirage_shared.errors import MirageError
 from stage2_decode.captioning.api import find_contests, judge
 from stage2_decode.captioning.rules import RULES
 from stage2_decode.captioning.summary import show_captions
-from stage2_decode.cli.options import format_option, model_option, partial_option
+from stage2_decode.cli.options import format_option, model_option, partial_option, plugin_option
 
 
 @click.command("captions")
@@ -36,6 +36,8 @@ from stage2_decode.cli.options import format_option, model_option, partial_optio
 @click.option(
     "--decoder", multiple=True, metavar="NAMES", help="Such as vcd,pai:alpha=0.1.  [default: all cached]"
 )
+@click.option("--condition", multiple=True, metavar="VARIANT", help="Only the cached runs that read it.")
+@plugin_option
 @partial_option
 @click.option("--answers", metavar="FILE", help="Write one run's captions, for other scorers.")
 @format_option

@@ -13,7 +13,15 @@ from mirage_shared.decoders.registry import Decoder
 from mirage_shared.decoders.sampling import Sampler, in_top_k, in_top_p, log_beta
 from mirage_shared.decoders.sources import Dense, ReadsLayers, Vocabulary
 from mirage_shared.decoders.view import View
+from mirage_shared.fingerprint import fingerprint
 from mirage_shared.naming import Value
+
+RECIPE = "1"  # raise it when a correction changes the captions of the built-in decoders
+
+
+def recipe_of(decoder: Decoder) -> str:
+    """A user's decoder is identified by its code, so that an edit never meets the old captions."""
+    return RECIPE if decoder.is_built_in else RECIPE + fingerprint(decoder.function)
 
 
 def next_tokens(

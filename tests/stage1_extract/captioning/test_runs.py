@@ -11,6 +11,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
+from mirage_shared.decoders import registry
 from mirage_shared.errors import MirageError
 from stage1_extract import cli
 from stage1_extract.captioning import step
@@ -22,7 +23,6 @@ from stage1_extract.models.base import View
 from stage1_extract.models.setups import Setup
 from stage1_extract.store import writer
 from stage2_decode import captions as score
-from stage2_decode import decoder
 from tests.stage1_extract.scenes import write_scenes
 
 
@@ -132,19 +132,28 @@ def test_memory_is_bounded_by_the_batch_and_equal_streams_are_shared(write, tmp_
     assert max(views) - before <= 8
 
 
-def test_an_edited_decoder_never_meets_its_old_captions(write):
-    @decoder()
-    def mine(clean):
-        return clean
+def test_an_edited_decoder_never_meets_its_old_captions(write, tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "truth.json").write_text(json.dumps({index: ["cat"] for index in range(3)}))
+    code = "from stage2_decode import decoder\n@decoder()\ndef mine(clean):\n    return {}clean\n"
+    (plugin := tmp_path / "mine.py").write_text(code.format(""))
+    write(decoder="plain,mine", plugin=plugin, max_tokens=1)
 
-    write(decoder=mine, max_tokens=1)
+    def scored(**options):
+        registry._REGISTERED.pop("mine", None)  # as in a new process
+        caplog.clear()
+        return score(truth="truth.json", **options)["decoder"].to_list()
 
-    @decoder()
-    def mine(clean):
-        return -clean
-
-    write(decoder=mine, max_tokens=1)
+    plugin.write_text(code.format("-"))
+    assert scored() == ["plain", "mine"]
+    assert "The code of mine is not loaded" in caplog.text
+    assert scored(plugin=plugin) == ["plain"]
+    assert "mine (clean, greedy) is left out" in caplog.text
+    write(decoder="mine", plugin=plugin, max_tokens=1)
     assert write.done.computed == 3
+    assert [name[:5] for name in scored()] == ["plain", "mine@", "mine@"]
+    assert scored(plugin=plugin) == ["plain", "mine"]
+    assert "code" not in caplog.text
 
 
 def test_weights_are_packed_only_where_that_loses_nothing(loaded):

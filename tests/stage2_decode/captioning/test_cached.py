@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from mirage_shared.cache.captions import Asked, CaptionRun, CaptionStore, Written
 from mirage_shared.cache.store import Cache
 from mirage_shared.errors import MirageError
-from mirage_shared.naming import Entry
+from mirage_shared.naming import Entry, Spec
 from stage2_decode import captions
 from stage2_decode.cli import main
 
@@ -23,14 +23,15 @@ def _here(tmp_path, monkeypatch):
     Path("truth.json").write_text(json.dumps({image: ["cat", "dog"] for image in range(IMAGES)}))
 
 
-def cache(decoder, *seeds, sampled=False, max_tokens=512, **settings):
+def cache(decoder, *seeds, sampled=False, max_tokens=512, condition="clean", **settings):
     """Each of `seeds` is a text for each image."""
     defaults = {"alpha": 1.0, "temperature": 1.0, "top_k": 0, "top_p": 1.0}
     settings |= {name: defaults[name] for name in ("temperature", "top_k", "top_p") if sampled}
+    spec = Spec.parse(condition)
     entries = (
         Entry("tiny", {}, {}, "1"),
         Entry(decoder, settings, defaults, "1"),
-        (Entry("clean", {}, {}, "1"),),
+        (Entry(spec.name, spec.given, {}, "1"),),
     )
     store = CaptionStore.of(
         Cache("cache"), CaptionRun(*entries, "sample" if sampled else "greedy", "Say.", max_tokens)
@@ -83,6 +84,28 @@ def test_each_run_is_audited_against_plain_with_the_same_limit(caplog):
     table = CliRunner().invoke(main, ["captions", "--truth", "truth.json", "--decoder", "good"]).stdout
     assert "plain" in table
     assert "brief" not in table
+
+
+def test_plain_under_a_condition_is_a_method_and_never_the_baseline():
+    cache("plain", wrong(20))
+    cache("plain", wrong(30), condition="augmented")
+    (alone,) = records(condition="augmented")
+    cache("plain", wrong(10), condition="noised")
+    cache("vcd", wrong(0), condition="noised")
+    found = records()
+    assert [(r["condition"], r["gain"]) for r in found] == [
+        *(("clean", None), ("augmented", -0.25), ("noised", 0.25), ("noised", 0.5))
+    ]
+    assert found[1]["p_value"] == alone["p_value"]
+    assert "plain (augmented)" in CliRunner().invoke(main, ["captions", "--truth", "truth.json"]).stdout
+    records(decoder="vcd", answers="out.jsonl")
+    assert records("out.jsonl", model="tiny")[-1]["gain"] == 0.5
+
+
+def test_one_variant_of_a_sweep_can_be_written_out():
+    cache("vcd", wrong(10), condition="noised:step=500")
+    cache("vcd", wrong(20), condition="noised:step=900")
+    assert [r["chair_s"] for r in records(condition="noised:step=900", answers="out.jsonl")] == [0.5]
 
 
 def test_a_run_with_no_baseline_is_scored_and_says_what_it_lacks(caplog):
@@ -146,7 +169,7 @@ def test_what_is_not_cached_is_named():
     with pytest.raises(MirageError, match="no cached captions"):
         records()
     cache("plain", wrong(20))
-    for option in ("decoder", "model", "data"):
+    for option in ("decoder", "model", "data", "condition"):
         with pytest.raises(MirageError, match=r"Unknown .* 'other'"):
             records(**{option: "other"})
 

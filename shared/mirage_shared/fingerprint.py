@@ -1,4 +1,4 @@
-"""A hash of the code and values behind a user's condition, so that an edit never meets the old logits.
+"""A hash of the code and values behind a user's function, so that an edit never meets the old results.
 
 It follows the objects that will run, and takes functions by their syntax trees, less their docstrings.
 """
