@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from stage1_extract.captioning.streams import Stream
+from stage1_extract.engine.check import check_head
 from stage1_extract.engine.editing import Editor
 from stage1_extract.engine.jobs import Edit
 from stage1_extract.engine.plain import hooked, plain_trace
@@ -57,7 +58,10 @@ class Alone:
                 hooks.enter_context(hooked(self._editor(job.edit), len(stream.tokens)))
             head = model.network.get_output_embeddings()
             hooks.enter_context(head.register_forward_pre_hook(lambda _, args: states.append(args[0][:, -1])))
-            self.cache = getattr(model.network(**inputs), name)
+            output = model.network(**inputs)
+        self.cache = getattr(output, name)
+        if job.edit:
+            check_head(model, job, states[0][0], output.logits[0, -1, : len(model.head)])
         return states[0]
 
     def _editor(self, edit: Edit) -> Editor:

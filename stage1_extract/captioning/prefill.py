@@ -1,12 +1,15 @@
 """New streams' prompts, in packed passes, with the start-up check."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from typing import Any
 
+from PIL import ImageOps
 from torch import Tensor
 
+from mirage_shared import recipes
 from mirage_shared.errors import MirageError
 from stage1_extract.captioning.alone import Alone
 from stage1_extract.captioning.cohort import Cohort
@@ -15,8 +18,16 @@ from stage1_extract.captioning.step import Step, stepping
 from stage1_extract.captioning.streams import Caption, Stream
 from stage1_extract.conditions.paper import Pruning
 from stage1_extract.conditions.registry import Variant
-from stage1_extract.engine.check import TOLERANCE, Disagreement, check_pass, checked_plain_pass, distance
+from stage1_extract.engine.check import (
+    TOLERANCE,
+    Disagreement,
+    check_pass,
+    check_undone,
+    checked_plain_pass,
+    distance,
+)
 from stage1_extract.engine.editing import raise_faults
+from stage1_extract.engine.jobs import Edit
 from stage1_extract.engine.lanes import in_lanes, lanes_for
 from stage1_extract.engine.packed import Packed, packed_pass
 from stage1_extract.engine.plain import plain_pass
@@ -88,15 +99,12 @@ class Prefill:
         check_pass(model, jobs, replace(packed, kept=kept), self.unchecked)
         unedited = [index for index, job in enumerate(jobs) if not job.edit]
         if unedited and not self.stepped:
-            index = unedited[0]
-            cohort = Cohort([trial := _trial(streams[index])])
-            cohort.fill(0, packed.keys_values(index))
-            trial.tokens.append(int(trial.job.tokens.ids[-1]))
-            cohort.advance()
-            with stepping(model, self.products):
-                hidden = Step(model, [cohort]).run()
-            self._compare(trial, hidden)
+            trial = _trial(streams[unedited[0]])
+            self._compare(trial, self._step(trial, packed, unedited[0]))
             self.stepped = True
+        for variant, stream in {stream.job.variant: stream for stream in streams}.items():
+            if variant in self.unchecked:
+                self._check_memory(stream)
         self.unchecked -= {job.variant for job in jobs}
 
     def _check_alone(self, stream: Stream) -> None:
@@ -107,11 +115,47 @@ class Prefill:
                 "write captions. `extract list` shows the families that can."
             )
         checked_plain_pass(model, job, first=True)
-        if not job.edit:
-            (alone := Alone(model, trial := _trial(stream))).run()
-            trial.tokens.append(int(job.tokens.ids[-1]))
-            self._compare(trial, alone.run())
+        before = self._prompted(trial := _trial(stream, edit=None))()
+        if job.edit:
+            self._prompted(_trial(stream))()
+            check_undone(job, before, self._prompted(_trial(stream, edit=None))())
+            self._check_memory(stream)
+        else:
+            self._compare(trial, before)
         self.unchecked.remove(job.variant)
+
+    def _check_memory(self, stream: Stream) -> None:
+        """Many captions are written at once, so a user's edit must not carry one's values to another."""
+        model, job = self.model, stream.job
+        if not (isinstance(job.edit, Edit) and job.view and job.variant.entry.name in recipes.USERS):
+            return
+        view = model.viewed_with(model.view(ImageOps.invert(job.view.image)), job.prompt)
+        reads = {name: replace(read, view=read.view and view) for name, read in job.edit.reads.items()}
+        expected = self._prompted(_trial(stream))()
+        step = self._prompted(_trial(stream))
+        self._prompted(_trial(stream, view=view, edit=replace(job.edit, reads=reads)))
+        if distance(model.head(step()), model.head(expected)) > TOLERANCE[model.dtype]:
+            raise MirageError(
+                f"Under {job.variant.entry.label}, a caption would depend on the others in its batch, so "
+                "none was stored. An edit may keep values between its calls only in at.memory, and draw only "
+                "from `rng`."
+            )
+
+    def _prompted(self, trial: Stream) -> Callable[[], Tensor]:
+        """Run its prompt. The function returned gives the state [1, width] after one more token."""
+        if self.packs and trial.job.changes != "model":
+            return partial(self._step, trial, packed_pass(self.model, [trial.job], keep=True), 0)
+        (alone := Alone(self.model, trial)).run()
+        trial.tokens.append(int(trial.job.tokens.ids[-1]))
+        return alone.run
+
+    def _step(self, trial: Stream, packed: Packed, index: int) -> Tensor:
+        cohort, trial.editor = Cohort([trial]), packed.editors.get(index)
+        cohort.fill(0, packed.keys_values(index))
+        trial.tokens.append(int(trial.job.tokens.ids[-1]))
+        cohort.advance()
+        with stepping(self.model, self.products):
+            return Step(self.model, [cohort]).run()
 
     def _compare(self, trial: Stream, hidden: Tensor) -> None:
         model, job = self.model, trial.job
@@ -128,10 +172,10 @@ class Prefill:
             )
 
 
-def _trial(stream: Stream) -> Stream:
+def _trial(stream: Stream, **changes: Any) -> Stream:
     """The same prompt, for a caption that is thrown away."""
     method = stream.readers[0].method
-    trial = Stream(stream.job, [Caption(method, "", 0)], position=stream.position)
+    trial = Stream(replace(stream.job, **changes), [Caption(method, "", 0)], position=stream.position)
     trial.readers[0].streams = [trial] * len(method.variants)
     return trial
 

@@ -79,30 +79,42 @@ def checked_plain_pass(model: Model, job: Job, first: bool) -> Plain:
     plain = plain_pass(model, job)
     if not plain.hidden.isfinite().all():
         raise not_finite(job)
-    if hooks and not _is_from_its_state(model, plain):
-        raise MirageError(
-            f"The condition {job.variant.entry.label} changes the output head or its logits, which the cache "
-            "cannot hold. That pass was not stored. Make that change in a decoder."
-        )
-    if before and not torch.allclose(plain_pass(model, unedited).hidden, before.hidden, equal_nan=True):
-        raise MirageError(
-            f"The condition {job.variant.entry.label} left the model changed, which would spoil other rows. "
-            "That pass was not stored. After its yield, it must undo all that it did."
-        )
+    if hooks:
+        check_head(model, job, plain.hidden, plain.logits)
+    if before:
+        check_undone(job, before.hidden, plain_pass(model, unedited).hidden)
     if first:
         check_definition(model, job, plain)
     return plain
 
 
-def _is_from_its_state(model: Model, plain: Plain) -> bool:
-    return distance(plain.logits, model.head(plain.hidden)) <= max(2 * torch.finfo(model.dtype).eps, 1e-5) * 4
+def check_head(model: Model, job: Job, hidden: Tensor, logits: Tensor) -> None:
+    """Only the state is taken from a pass with hooks, so their change to its logits would be lost."""
+    if hidden.isfinite().all() and not _is_from_its_state(model, hidden, logits):
+        raise MirageError(
+            f"The condition {job.variant.entry.label} changes the output head or its logits, which the cache "
+            "cannot hold. That pass was not stored. Make that change in a decoder."
+        )
+
+
+def check_undone(job: Job, before: Tensor, after: Tensor) -> None:
+    """From one unedited state, computed before and after an edit of `model`."""
+    if not torch.allclose(after, before, equal_nan=True):
+        raise MirageError(
+            f"The condition {job.variant.entry.label} left the model changed, which would spoil other rows. "
+            "That pass was not stored. After its yield, it must undo all that it did."
+        )
+
+
+def _is_from_its_state(model: Model, hidden: Tensor, logits: Tensor) -> bool:
+    return distance(logits, model.head(hidden)) <= max(2 * torch.finfo(model.dtype).eps, 1e-5) * 4
 
 
 def check_definition(model: Model, job: Job, plain: Plain) -> None:
     """Hold our tokens and our output head to the model's own."""
     if not model.confirm(job.prompt, job.view):
         raise _disagreement(job, "our token ids differ from the processor's")
-    if not _is_from_its_state(model, plain):
+    if not _is_from_its_state(model, plain.hidden, plain.logits):
         raise _disagreement(job, "the model changes its logits after the output head, in a way unknown to us")
 
 

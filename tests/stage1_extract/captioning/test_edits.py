@@ -6,6 +6,8 @@ import pytest
 
 from benchmarks.slow_captions import SlowStream, decode
 from mirage_shared.decoders.registry import all_decoders
+from mirage_shared.errors import MirageError
+from stage1_extract import condition
 from stage2_decode import decoder
 from tests.stage1_extract import slow_edits
 from tests.stage1_extract.test_pretend_cuda import PACKED
@@ -94,3 +96,38 @@ def test_avisc_chooses_its_image_tokens_once(write, slowly, monkeypatch):
             return slow_edits.avisc(model, clean)
 
         assert found["effect", image, 0] == slow_effect(model, job("clean"), edited)
+
+
+_KEPT = {}
+
+
+def steered(hidden, at):
+    if not at.step:
+        _KEPT[at.layer] = hidden[at.image].mean(0)
+    return hidden + _KEPT[at.layer]
+
+
+def rolled(model, at):
+    with model.lm_head.register_forward_hook(lambda _, args, logits: logits.roll(at.step, -1)):
+        yield
+
+
+def patched(model, at):
+    mlp = model.get_decoder().layers[1].mlp
+    if at.step:
+        mlp.forward = lambda states: states
+    yield
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [(steered, "others in its batch"), (rolled, "changes the output head"), (patched, "left the model")],
+)
+def test_a_fault_that_begins_with_the_second_token_stores_nothing(edit, words, write, loaded, tmp_path):
+    condition(version=1)(edit)
+    try:
+        with pytest.raises(MirageError, match=f"{edit.__name__}.*{words}"):
+            write(condition=["clean", edit.__name__])
+    finally:
+        vars(loaded("smolvlm")[1].decoder.layers[1].mlp).pop("forward", None)
+    assert not (tmp_path / "cache").exists()
