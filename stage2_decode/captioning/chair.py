@@ -16,7 +16,7 @@ from stage2_decode.captioning.runs import Caption
 PHRASE = 4  # words
 LOOP = 0.5  # a caption loops if its repetition is above this
 
-_SENTENCE_END = re.compile(r"""[.!?\u3002][\s"'*)\u2019\u201d]{0,8}(?:</s>)?$""")
+_SENTENCE_END = re.compile(r"""[.!?\u3002][\s"'*)\u2019\u201d]{0,8}(?:<[^<>\s]+>\s?)*$""")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Marked:
         """By the token limit. A file does not say, so there: whether it ends in mid-sentence."""
         if self.caption.stopped is not None:
             return not self.caption.stopped
-        return self.words > 0 and not _SENTENCE_END.search(self.caption.text.rstrip()[-16:])
+        return self.words > 0 and not _SENTENCE_END.search(self.caption.text.rstrip()[-64:])
 
 
 def shares(captions: Sequence[Marked]) -> Floats:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mirage_shared.errors import MirageError
+from mirage_shared.errors import MirageError, log
 from mirage_shared.questions.coco import image_key
 from mirage_shared.questions.formats import read_records
 from mirage_shared.questions.records import IMAGE, RESPONSE, Record, column_name, excerpt
@@ -14,7 +14,10 @@ from stage2_decode.captioning.runs import Caption, Run
 MAX_CAPTION = 50_000  # characters: about 12,000 tokens
 
 _IMAGE = ("image_id", "imageid", "img_id", "coco_id", *IMAGE)
-_TEXT = ("caption", "generated_caption", *RESPONSE)
+_TEXT = (
+    *("caption", "generated_caption", "pred_caption", "predicted_caption", "model_caption"),
+    *("generated_text", "hypothesis", "model_output", "model_response", *RESPONSE),
+)
 _VAGUE = ("caption", "text", "answer")  # may also hold a reference or the prompt
 _GENERATED = tuple(name for name in _TEXT if name not in _VAGUE)
 _SCORERS_TRUTH = "mscoco_gt_words"
@@ -79,6 +82,8 @@ def _read(path: Path, name: str) -> Run:
             )
         if isinstance(classes := record.cells.get(_SCORERS_TRUTH), list):
             truth[key] = classes
+    if len(captions) > 1 and len({caption.text for caption, _ in captions.values()}) == 1:
+        log.warning("%s: %s is the same in every row. Call the model's own column caption.", path, source)
     return Run(name, [caption for caption, _ in captions.values()], own_truth=truth)
 
 

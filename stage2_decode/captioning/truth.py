@@ -109,7 +109,7 @@ class _Reader:
         annotations = content["annotations"]
         ids = {row["image_id"] for row in annotations} | {image["id"] for image in content.get("images", ())}
         keys = self._keys(ids, content.get("images", ()))
-        rows = [(key, row) for row in annotations for key in keys.get(row["image_id"], ())]
+        rows = [(key, row) for row in annotations for key in keys.get(str(row["image_id"]), ())]
         has_captions = any("caption" in row for row in annotations)
         if has_captions:
             for key in (key for wanted in keys.values() for key in wanted):
@@ -124,7 +124,7 @@ class _Reader:
             else:
                 self.instances[key] |= _classes([names[row["category_id"]]], file)
 
-    def _keys(self, ids: Collection[Any], images: Iterable[Mapping[str, Any]]) -> dict[Any, list[str]]:
+    def _keys(self, ids: Collection[Any], images: Iterable[Mapping[str, Any]]) -> dict[str, list[str]]:
         """The wanted keys of each id. An image that was spelt as a listed file's name is that file."""
         by_file = {Path(image["file_name"]).name: image["id"] for image in images if "file_name" in image}
         by_key = {image_key(name): image for name, image in by_file.items() if not name.startswith("COCO_")}
@@ -132,7 +132,7 @@ class _Reader:
         keys = defaultdict(list)
         for key, spelling in self.spellings.items():
             if (image := by_file.get(Path(spelling).name, by_key.get(key))) is not None:
-                keys[image].append(key)
+                keys[str(image)].append(key)  # one file may spell it both 42 and "42"
         return keys
 
     def truth(self) -> Truth:

@@ -113,6 +113,18 @@ def test_a_file_name_means_the_annotations_file_of_that_name():
     assert scores(run, truth=save("own.json", own))[0]["chair_s"] == 0
 
 
+def test_annotations_may_spell_an_id_as_a_number_and_as_a_text():
+    rows = [row | {"image_id": str(row["image_id"])} for row in INSTANCES["annotations"]]
+    truth = [save("own.json", INSTANCES | {"annotations": rows}), save("references.json", REFERENCES)]
+    assert scores(lines("run.jsonl", TEXTS), truth=truth) == [pytest.approx(SCORES)]
+
+
+def test_a_prompt_that_is_read_as_the_caption_is_warned_of(caplog):
+    rows = [{"image_id": i, "text": "Describe it.", "said": text} for i, text in TEXTS.items()]
+    captions(save("run.json", rows), truth=save("truth.json", TRUTH))
+    assert "text is the same in every row" in caplog.text
+
+
 def test_a_scorers_output_brings_its_own_truth():
     rows = [{"image_id": i, "caption": text, "mscoco_gt_words": TRUTH[str(i)]} for i, text in TEXTS.items()]
     assert scores(save("scored.json", {"sentences": rows})) == [pytest.approx(SCORES)]
@@ -143,6 +155,7 @@ def test_a_scorers_output_brings_its_own_truth():
             TRUTH,
             "caption and text differ",
         ),
+        ([{"image_id": 7, "caption": "A", "generated_text": "B"}], TRUTH, "one may be a reference"),
         ([{"question_id": 7, "text": "A cat."}], TRUTH, "no image among"),
         ([{"image_id": 7, "caption": ["A", "B"]}], TRUTH, "single text"),
         ([{"image_id": 7, "caption": "a " * 30_000}], TRUTH, "over the limit"),
@@ -191,7 +204,7 @@ def test_a_baseline_among_the_files_is_scored_and_not_audited():
 
 
 def test_empty_looping_and_cut_captions_are_counted(caplog):
-    run = lines("run.jsonl", {1: " ", 2: "It is a cat. " * 6, 3: "A cat sits on", 4: 'It says "cat."'})
+    run = lines("run.jsonl", {1: " ", 2: "It is a cat. " * 6, 3: "A cat sits on", 4: 'Say "cat."<|im_end|>'})
     (found,) = captions(run, truth=save("truth.json", {i: ["cat"] for i in "1234"})).to_dicts()
     assert found["repetition"] == pytest.approx((1 - 4 / 21) / 4)
     assert "1 is empty; 1 is in a loop; 1 is cut at what seems a token limit" in caplog.text
