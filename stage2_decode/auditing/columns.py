@@ -45,11 +45,17 @@ def _sd(value: float | None) -> str:
     return "" if value is None else f"{100 * value:.2f}"
 
 
+def _auroc(line: Line) -> str:
+    split = line.audit.split
+    return percent(split.auroc - split.auroc_change if line.is_baseline else split.auroc)
+
+
+EVERY = 4  # as `intervals`
 NAME: Column[Line] = Column("method", lambda line: line.name, numeric=False)
 
 
 def verdicts(intervals: int) -> list[Column[Line]]:
-    """The first table. Of the test that decides, the residual and the gain, so many have their intervals."""
+    """The first table. So many have their intervals: the residual, the test, the gain, the other terms."""
 
     def estimate(title: str, place: int, of: Callable[[Audit], Estimate]) -> Column[Line]:
         def cell(audit: Audit) -> str:
@@ -57,6 +63,13 @@ def verdicts(intervals: int) -> list[Column[Line]]:
             return bounded(of(audit)) if shown else signed(of(audit).value)
 
         return _change(title, cell)
+
+    def term(name: str) -> Column[Line]:
+        return estimate(
+            name,
+            3,
+            lambda a: UNKNOWN if name == "sampling" and a.method.strategy != "sample" else a.split.term(name),
+        )
 
     def ranking(audit: Audit) -> Estimate:
         return audit.tests.sight.estimate if audit.split.ranked else UNKNOWN
@@ -67,11 +80,7 @@ def verdicts(intervals: int) -> list[Column[Line]]:
         Column("accuracy" if intervals > 1 else "acc.", lambda line: percent(line.scores.accuracy)),
         Column("yes rate" if intervals > 1 else "yes", lambda line: percent(line.scores.yes_rate)),
         estimate("gain", 2, lambda audit: audit.split.gain),
-        _change(
-            "sampling", lambda a: signed(a.split.term("sampling").value) * (a.method.strategy == "sample")
-        ),
-        _change("format", lambda audit: signed(audit.split.term("format").value)),
-        _change("shift", lambda audit: signed(audit.split.term("shift").value)),
+        *map(term, ("sampling", "format", "shift")),
         estimate("residual", 0, lambda audit: audit.split.term("residual")),
         estimate("ranking", 1, ranking),
         estimate("by object", 1, lambda audit: audit.split.within_residual),
@@ -99,7 +108,7 @@ EVIDENCE: list[Column[Line]] = [
     _change(
         "by object p", lambda a: p_value(a.tests.within_residual.p) * bool(bounded(a.split.within_residual))
     ),
-    _change("AUROC", lambda audit: percent(audit.split.auroc)),
+    Column("AUROC", _auroc),
     _detector("hits", lambda detector: percent(detector.hit_rate)),
     _detector("false alarms", lambda detector: percent(detector.false_alarm_rate)),
 ]

@@ -71,11 +71,21 @@ class Audit(Measured):
         return self.tests.detectable if self.verdict == "unproven" else None
 
     @property
-    def sentence(self) -> str:
+    def finding(self) -> str:
         if self.contest.is_baseline:
             return BASELINE
-        mend = origin.mend if isinstance(origin := self.contest.origin, Given) else ""
-        return sentence(self.split, self.tests, self.after.yes_rate - self.before.yes_rate, mend)
+        return sentence(self.split, self.tests, self.after.yes_rate - self.before.yes_rate)
+
+    @property
+    def advice(self) -> str:
+        """How to get a verdict where there can be none. All the candidates of a baseline share it."""
+        if self.split.terms or not isinstance(origin := self.contest.origin, Given):
+            return ""
+        return f"A verdict needs logits, which the baseline lacks: give it a margin column, or {origin.mend}."
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.finding} {self.advice}".strip()
 
     def record(self) -> Record:
         """docs/audit.md defines each field."""

@@ -13,10 +13,10 @@ _SEES = "tells present objects from absent ones"
 _CONTROL = "the baseline would if it said yes as often"
 
 
-def sentence(split: Split, verdict: Verdict, more_yes: float, mend: str = "") -> str:
-    """`more_yes` is the change in the yes rate. `mend` says what to run to give a verdict."""
+def sentence(split: Split, verdict: Verdict, more_yes: float) -> str:
+    """`more_yes` is the change in the yes rate."""
     if split.terms is None:
-        return _without_margins(split, verdict, mend)
+        return _without_margins(split, verdict)
     gain, score = split.gain.value, _scores(split.gain.value)
     opening = f"{_cause(split, more_yes)} {score}"
     if verdict.name == "real":
@@ -39,14 +39,11 @@ def sentence(split: Split, verdict: Verdict, more_yes: float, mend: str = "") ->
     return f"{opening}, and {_unchecked(split) or _not_better(verdict)}: {_bounds(split, verdict)}."
 
 
-def _without_margins(split: Split, verdict: Verdict, mend: str) -> str:
+def _without_margins(split: Split, verdict: Verdict) -> str:
     significant = verdict.gain.higher or verdict.gain.lower
     chance = f", which chance {'cannot' if significant else 'could'} explain{_p(verdict.gain, verdict)}"
     score = _scores(split.gain.value) + chance * (abs(split.gain.value) >= _SAME)
-    return (
-        f"It {score}; {_power(verdict, 'gain')}. "
-        f"A verdict needs logits, which the baseline lacks: give it a margin column, or {mend}."
-    )
+    return f"It {score}; {_power(verdict, 'gain')}."
 
 
 def _points(rate: float) -> str:
@@ -110,7 +107,8 @@ def _bounds(split: Split, verdict: Verdict) -> str:
     power, high = _power(verdict, "real gain (a residual)"), verdict.residual.estimate.high
     if split.differing < ENOUGH_IMAGES or not split.both_labels:
         return power
-    return f"{power}, and rules out {f'one above {percent(high)}' if high >= 0.0005 else 'any'}"
+    joint = "and" if verdict.detectable else "though it"
+    return f"{power}, {joint} rules out {f'one above {percent(high)}' if high >= 0.0005 else 'any'}"
 
 
 def _power(verdict: Verdict, what: str) -> str:

@@ -16,6 +16,9 @@ from stage2_decode.display.scores import IDLE, size_text
 from stage2_decode.display.tables import Column, Table, paragraph
 
 _LARGE, _BEST = 25, 10  # a terminal shows the best of a sweep that has more settings than this
+CUT = (
+    f"Only the {_BEST} best settings of each long sweep are shown: any that are real, then the largest gains."
+)
 _NAMED = 4  # a heading counts the data of a larger pool
 _WIDEST = 110  # a wider row is hard to follow, even where it fits
 
@@ -36,13 +39,11 @@ def summarise(audits: Sequence[Audit], format: str, details: bool = False) -> st
     if format not in FOR_READING:
         return render([audit.record() for audit in audits], format)
     shown = audits if format != "table" else best(audits)
-    blocks = sorted(
-        blocks_of(shown), key=lambda block: not block[0].audit.is_claim
-    )  # the verdict comes first
+    blocks = sorted(blocks_of(shown, audits), key=lambda of: not of[0].audit.is_claim)  # verdicts come first
     lines = [line for block in blocks for line in block]
     notes = _notes(lines, details)
     if len(shown) < len(audits):
-        notes.append(f"Only each sweep's {_BEST} largest gains are shown. --format csv prints every row.")
+        notes.append(f"{CUT} --format csv prints every row.")
     if format == "table":
         return "\n\n".join([*(_terminal(block, details) for block in blocks), paragraph(" ".join(notes))])
     known = known_splits(shown)
@@ -55,9 +56,8 @@ def summarise(audits: Sequence[Audit], format: str, details: bool = False) -> st
     warned = dict.fromkeys(note for origin in origins if isinstance(origin, Given) for note in origin.notes)
     more = [column for of_table in _more(lines, details) for column in of_table[1:]]
     notes = [*said, *warned, " ".join(notes)]
-    return Table([*columns.verdicts(3), *more], lines, notes, lambda line: _heading(line, data(line))).text(
-        format
-    )
+    first = columns.verdicts(columns.EVERY if details else 3)
+    return Table([*first, *more], lines, notes, lambda line: _heading(line, data(line))).text(format)
 
 
 def _data_of(audit: Audit) -> Sequence[str]:
@@ -89,13 +89,18 @@ def _grouped(audits: Iterable[Audit], key: Callable[[Audit], Hashable]) -> list[
 def best(audits: Sequence[Audit]) -> list[Audit]:
     kept = []
     for sweep in _grouped(audits, lambda audit: (audit.contest.asked, audit.contest.family, audit.subset)):
-        kept += sweep if len(sweep) <= _LARGE else heapq.nlargest(_BEST, sweep, lambda a: a.split.gain.value)
+        if len(sweep) > _LARGE:
+            sweep = heapq.nlargest(_BEST, sweep, lambda a: (a.verdict == "real", a.split.gain.value))
+        kept += sweep
     return kept
 
 
-def blocks_of(audits: Sequence[Audit]) -> Iterator[list[Line]]:
-    """The candidates that share their rows and their baseline, under that baseline."""
-    named, short = dict(zip(map(id, audits), names(audits), strict=True)), _short(audits)
+def blocks_of(audits: Sequence[Audit], among: Sequence[Audit]) -> Iterator[list[Line]]:
+    """The candidates that share their rows and their baseline, under that baseline.
+
+    Their names tell them from all that they are `among`, shown or not.
+    """
+    named, short = dict(zip(map(id, among), names(among), strict=True)), _short(among)
     some = {(audit.contest.asked, audit.subset): audit for audit in audits}
     rows = {key: hash(tuple(map(key[0].rows.__getitem__, a.places.tolist()))) for key, a in some.items()}
     for block in _grouped(
@@ -128,7 +133,7 @@ def _short(audits: Sequence[Audit]) -> dict[str, str]:
     """Each side's path, with no more of its folders than tell it from the others."""
     origins = [audit.contest.origin for audit in audits]
     paths = {path: path.rstrip("/").split("/") for of in origins if isinstance(of, Given) for path in of[:2]}
-    for kept in range(1, max(map(len, paths.values()), default=0)):
+    for kept in range(1, max(map(len, paths.values()), default=0) + 1):
         short = {path: "/".join(parts[-kept:]) for path, parts in paths.items()}
         if len(set(short.values())) == len(paths):
             return short
@@ -162,7 +167,7 @@ def _candidates(lines: Sequence[Line]) -> list[Line]:
 
 
 def _said(line: Line) -> str:
-    return f"{line.name}: {line.audit.verdict}. {line.audit.sentence}"
+    return f"{line.name}: {line.audit.verdict}. {line.audit.finding}"
 
 
 def _more(lines: Sequence[Line], details: bool) -> list[list[Column[Line]]]:
@@ -173,13 +178,13 @@ def _more(lines: Sequence[Line], details: bool) -> list[list[Column[Line]]]:
 
 
 def _terminal(block: list[Line], details: bool) -> str:
-    for intervals in (3, 2, 1, 0):  # as many as fit without breaking the table in two
+    for intervals in () if details else (3, 2, 1, 0):  # as many as fit without breaking the table in two
         first = Table(columns.verdicts(intervals), block).text("table")
         rows = first.split("\n")
         if len(rows) <= len(block) + 2 and max(map(len, rows)) <= _WIDEST:
             break
     else:
-        first = Table(columns.verdicts(2), block).text("table")
+        first = Table(columns.verdicts(columns.EVERY if details else 2), block).text("table")
     parts = [f"{paragraph(_heading(block[0]))}\n{first}"]
     parts.append("\n".join(paragraph(_said(line), "  ") for line in _candidates(block)))
     for more in _more(block, details):
@@ -191,7 +196,7 @@ def _terminal(block: list[Line], details: bool) -> str:
 def _notes(lines: Sequence[Line], details: bool) -> list[str]:
     shown = [column.title for column in Table(columns.verdicts(0), lines).shown]
     audits = [line.audit for line in lines]
-    notes = []
+    notes = list(dict.fromkeys(filter(None, (audit.advice for audit in audits))))
     if terms := [f"{title} ({meaning})" for title, meaning in _MEANINGS.items() if title in shown]:
         notes.append(f"The gain is the sum of {', '.join(terms[:-1])} and {terms[-1]}.")
     notes += [meaning for title, meaning in _TESTS.items() if title in shown]
@@ -203,5 +208,5 @@ def _notes(lines: Sequence[Line], details: bool) -> list[str]:
     if "select" in audits[0].method.settings:
         notes.append("Settings were picked on half of the images. This audit is of the other half.")
     if not details:
-        notes.append("--details shows each split and more evidence.")
+        notes.append("--details shows each split, every interval and more evidence.")
     return notes

@@ -12,7 +12,8 @@ from stage2_decode.scoring.results import Method, Result, mean_of
 
 _SOURCES = {"coco": "MSCOCO", "mscoco": "MSCOCO", "aokvqa": "A-OKVQA", "gqa": "GQA", "repope": "RePOPE"}
 _POPE = {"MSCOCO", "A-OKVQA", "GQA"}
-_METRICS = {"accuracy": "Acc.", "f1": "F1"}
+_OTHERS = ("mme", "amber")
+_METRICS = {"accuracy": "Acc.", "f1": "F1", "mme_score": "Score"}
 _MEAN = "Mean"
 
 
@@ -41,7 +42,7 @@ def places(names: Iterable[str], known: Mapping[str, str]) -> dict[str, Place]:
             source = _SOURCES.get(re.sub(r"\bpope\b|\W", "", split[1].lower().replace("_", "-")), split[1])
             found[name] = Place(source, split[2].capitalize())
         else:  # the sample proves nothing, so it is averaged with nothing
-            found[name] = Place(name * (name == "sample"), name)
+            found[name] = Place(name * (name == "sample"), name.upper() if name in _OTHERS else name)
     taken = Counter(found.values())  # two copies of one split keep their own names
     return {name: place if taken[place] == 1 else Place(name, place.split) for name, place in found.items()}
 
@@ -59,6 +60,10 @@ def proper_name(names: Sequence[str], known: Mapping[str, str]) -> str:
 def paper_table(results: Sequence[Result], known: Mapping[str, str]) -> Table[PaperRow]:
     """Methods with a decoder are compared within their model and strategy, and the others with each other."""
     where = places(dict.fromkeys(result.extent.data for result in results), known)
+    for result in results:  # MME and AMBER have scores of their own, and share a mean with nothing else
+        if result.extent.category:
+            source = "AMBER" if result.scores.mme_score is None else "MME"
+            where[result.extent.data] = where[result.extent.data]._replace(source=source)
     names = _names([result.method for result in results])
     blocks: dict[tuple[str, str], dict[str, dict[str, list[Result]]]] = defaultdict(dict)
     for result, name in zip(results, names, strict=True):
@@ -95,7 +100,11 @@ def _block(heading: str, block: Mapping[str, Mapping[str, list[Result]]]) -> lis
         data = {result.extent.data for splits in groups.values() for result in splits.get(title, ())}
         whole = {n: mean_of(s[title]).scores for n, s in groups.items() if len(s.get(title, ())) == len(data)}
         for metric in _METRICS:
-            shown = {name: f"{100 * getattr(scores, metric):.1f}" for name, scores in whole.items()}
+            if metric == "mme_score":  # a mean has none
+                own = {name: groups[name][title][0].scores.mme_score for name in whole if title != _MEAN}
+                shown = {name: f"{score:.2f}" for name, score in own.items() if score is not None}
+            else:
+                shown = {name: f"{100 * getattr(scores, metric):.1f}" for name, scores in whole.items()}
             for name, text in shown.items():  # best as printed, so that equal figures look alike
                 best = len(shown) > 1 and text == max(shown.values(), key=float)
                 cells[name][title, metric] = Bold(text) if best else text
@@ -125,12 +134,18 @@ def _notes(results: Sequence[Result], names: Sequence[str], where: Mapping[str, 
     notes = [
         "Accuracy and F1, in percent. The best of each column is marked. A mean weighs its splits equally."
     ]
+    sources = {place.source for place in where.values()}
+    notes += ["The score is MME's own, out of 200 for each subtask."] * ("MME" in sources)
+    notes += ["AMBER's F1 has no as the positive class."] * ("AMBER" in sources)
     several = len({result.method.model for result in results if result.method.decoder}) > 1
     settings: dict[str, None] = {}
     for (method, *_), name in zip(results, names, strict=True):
         variant = method.condition if method.condition and ":" in method.condition else ""
         variant *= variant not in name
-        if own := f"{variant} {settings_text(method)}".strip():
+        unsaid = [
+            w for w in settings_text(method).split(" ") if w not in name.split(" ") and w[:7] != "select="
+        ]
+        if own := " ".join([variant, *unsaid]).strip():
             settings[f"{name}{f' on {method.model}' * several}: {own}"] = None
     partial = {
         f"{where[r.extent.data]} {min(r.extent.coverage, 0.999):.1%}": None

@@ -90,7 +90,7 @@ class Table(Generic[Row]):
             align = ["right" if column.numeric else "left" for column in columns]
             return "\n".join(tabulate(cells, colalign=align, disable_numparse=True).split("\n")[1:-1])
 
-        pieces, left = list[str](), list(range(1, len(self.shown)))
+        pieces, left = list[str](), [p for p in range(1, len(self.shown)) if any(row[p] for row in rows)]
         while left or not pieces:
             count = len(left)
             while max(map(len, (piece := lines([0, *left[:count]])).split("\n"))) > width() and count > 1:

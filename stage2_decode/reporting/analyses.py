@@ -31,7 +31,8 @@ class Analysis:
     first: str = "Decoder"
 
     def number(self, name: str) -> int:
-        return self.numbers[self.sets.index(name) if name in self.sets else 0]
+        source = name.lower().removesuffix("_pope")  # as POPE's own files are called
+        return self.numbers[self.sets.index(source) if source in self.sets else 0]
 
     @property
     def metrics(self) -> tuple[str, ...]:

@@ -135,6 +135,7 @@ def add_method(contents: Contents, study: Study) -> None:
         sentences = [f"We compare {methods} with {baseline} on {data}, using {_tool()}."]
         sentences += [_SAMPLED] * (where.strategy == "sample")
         sentences += [_SELECTED.format(select) for select in filter(None, [study.order.request.select])]
+        sentences += study.picked
         _add(contents, where, sentences + _tests(study, lines), [where.strategy] * bool(where.strategy))
 
 

@@ -1,6 +1,9 @@
 """From an order to a report's files."""
 
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +22,7 @@ from stage2_decode.reporting import folder, verdicts
 from stage2_decode.reporting.analyses import add_analyses
 from stage2_decode.reporting.captions import add_captions, caption_contests
 from stage2_decode.reporting.changes import add_changes
-from stage2_decode.reporting.contents import ALL, Contents
+from stage2_decode.reporting.contents import ALL, Contents, Part, Where
 from stage2_decode.reporting.figures import add_figures
 from stage2_decode.reporting.gaps import add_gaps
 from stage2_decode.reporting.grids import add_grids
@@ -36,7 +39,8 @@ _PHOTOS = b"<!--photos-->"
 
 def build(order: Order, out: Path) -> tuple[dict[str, bytes], dict[str, Any]]:
     """Each file by its name, and the provenance."""
-    study, captions = _findings(order)
+    with _warnings() as warned:
+        study, captions = _findings(order)
     contents, photos, console = Contents(), Photos(study), Console(stderr=True)
     steps = [verdicts.add_verdicts, add_tables, add_method, add_analyses, add_figures, add_grids]
     for step in track(
@@ -46,10 +50,32 @@ def build(order: Order, out: Path) -> tuple[dict[str, bytes], dict[str, Any]]:
     add_captions(contents, order, captions, photos)
     add_changes(contents, study, photos)
     add_gaps(contents, study, out)
+    said = [*study.notes, *study.refused.values()]
+    said += [note for part in contents.sections["verdicts"] for note in part.body.notes]
+    contents.sections["warnings"] += [
+        Part("note", Where(""), "", text) for text in warned if not any(map(text.endswith, said))
+    ]
     sources = provenance(study, captions, out)
     page = _page(contents, provenance=sources, questions=bool(study.blocks), captions=bool(captions))
     addresses = photos.addresses(out, PAGE_BYTES - len(page) - 200 * len(photos))
     return contents.files | {folder.PAGE: page.replace(_PHOTOS, json.dumps(addresses).encode())}, sources
+
+
+@contextmanager
+def _warnings() -> Iterator[dict[str, None]]:
+    """Those that the terminal is given meanwhile, which the page's reader never sees."""
+    warned: dict[str, None] = {}
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            warned[record.getMessage()] = None
+        return True
+
+    log.addFilter(note)
+    try:
+        yield warned
+    finally:
+        log.removeFilter(note)
 
 
 def _findings(order: Order) -> tuple[Study, list[CaptionResult]]:

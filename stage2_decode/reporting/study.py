@@ -26,7 +26,10 @@ from stage2_decode.plan.request import user_path
 from stage2_decode.plan.runs import Run
 from stage2_decode.reporting.contents import ALL, Where
 from stage2_decode.reporting.order import Order
+from stage2_decode.scoring.collapse import warn_of_collapse
 from stage2_decode.scoring.comparison import Comparison
+
+_ENDING = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet)$")
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Block:
         """For given sides, the baseline."""
         if isinstance(self.audit.contest.origin, Decoding):
             return self.audit.method.model
-        return re.sub(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet)$", "", self.lines[0].name)
+        return _ENDING.sub("", self.lines[0].name)
 
     @property
     def strategy(self) -> str:
@@ -84,6 +87,13 @@ class Study:
     notes: list[str] = field(default_factory=list)  # what else is left out
     cut: bool = False  # a long sweep is shown in part
 
+    @property
+    def picked(self) -> list[str]:
+        """What a reader of the scores must know if only a sweep's best are shown."""
+        return [
+            f"{summary.CUT} They were picked on the images that score them, which flatters them."
+        ] * self.cut
+
     def greedy(self) -> list[Block]:
         """The blocks whose greedy answers are drawn. A sampled audit has those too."""
         strategy = min((block.strategy for block in self.blocks), default="")
@@ -121,17 +131,29 @@ def study_of(order: Order) -> Study:
             comparison.runs = list(_served(study, comparison))
         every = [each for comparison in study.comparisons for each in contests(comparison, request.seeds)]
         found = evaluate(every, order.conservative)
+        warn_of_collapse((each.method, each.extent, each.after) for each in found)
     study.data, study.known = _question_files(order), summary.known_splits(found)
     for data in study.data if order.sides else ():  # a split is known from its file too, if answered in part
         if split := paper_split(*zip(*((q.image, q.text, q.label) for q in data.questions), strict=True)):
             study.known[data.name] = split
     kept = {audit.contest for audit in summary.best([audit for audit in found if audit.is_claim])}
     study.cut = len(shown := [audit for audit in found if audit.contest in kept]) < len(found)
-    study.notes += ["Of each long sweep, only the largest gains are shown."] * study.cut
+    study.notes += [summary.CUT] * study.cut
     for strategy in dict.fromkeys(audit.method.strategy for audit in shown) if study.comparisons else [None]:
-        of_strategy = [audit for audit in shown if strategy in (None, audit.method.strategy)]
-        study.blocks += [Block(lines, study.known) for lines in summary.blocks_of(of_strategy)]
+        of_strategy, among = (
+            [a for a in of if strategy in (None, a.method.strategy)] for of in (shown, found)
+        )
+        study.blocks += [
+            Block(_bare(lines) if order.sides else lines, study.known)
+            for lines in summary.blocks_of(of_strategy, among)
+        ]
     return study
+
+
+def _bare(lines: list[Line]) -> list[Line]:
+    """A paper names a method without its file's ending, unless only that tells two apart."""
+    bare = [line._replace(name=_ENDING.sub("", line.name)) for line in lines]
+    return bare if len({line.name for line in bare}) == len(lines) else lines
 
 
 def _question_files(order: Order) -> list[Data]:

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from mirage_shared.questions.benchmarks import benchmark_of
 from stage2_decode.auditing import columns
-from stage2_decode.auditing.cells import bounded, percent
+from stage2_decode.auditing.cells import percent
 from stage2_decode.auditing.columns import Line
 from stage2_decode.auditing.results import Record
 from stage2_decode.auditing.split import TERMS
@@ -43,39 +44,26 @@ def _method(block: Block, line: Line) -> Method:
 
 
 def _paper(contents: Contents, study: Study, where: Where, blocks: Sequence[Block]) -> None:
-    """Methods that cover other rows of a data are not set beside these, but get a table of their own."""
-    tables: list[dict[str, Block]] = []
+    """Another benchmark gets a table of its own, as do methods that cover other rows of a data."""
+    tables: list[tuple[str, dict[str, Block]]] = []
     for block in sorted(blocks, key=lambda block: -len(block.lines)):
         if block.audit.subset is not None:
-            if not (free := [table for table in tables if block.data not in table]):
-                tables += (free := [{}])
+            kind = benchmark_of(block.audit.contest.asked.categories) or ""
+            if not (free := [table for of, table in tables if of == kind and block.data not in table]):
+                tables.append((kind, (free := [{}])[0]))
             free[0][block.data] = block
-    for chosen in tables:
+    for kind, chosen in tables:
         results = [
-            Result(_method(block, line), line.audit.extent, line.scores)
+            Result(_method(block, line), line.audit.extent._replace(category=kind and "all"), line.scores)
             for block in blocks
             if chosen.get(block.data) is block
             for line in block.lines
         ]
-        table, stem = (
-            paper_table(results, study.known),
-            contents.stem(where.model, "scores", *[where.strategy] * bool(where.strategy)),
-        )
+        table = paper_table(results, study.known)
+        table = replace(table, notes=[*table.notes, *study.picked])
+        stem = contents.stem(where.model, "scores", *filter(None, [where.strategy, kind]))
         links = contents.table(stem, "Accuracy and F1", table, [result.record() for result in results])
         contents.sections["table"].append(Part("table", where, body=table, links=links))
-
-
-def _terms(intervals: bool) -> list[Column[Line]]:
-    """The terminal's first table. With `intervals`, every term has its own."""
-
-    def term(column: Column[Line]) -> Column[Line]:
-        if not (intervals and column.title in TERMS):
-            return column
-        return replace(
-            column, cell=lambda line: column.cell(line) and bounded(line.audit.split.term(column.title))
-        )
-
-    return list(map(term, columns.verdicts(3)))
 
 
 def _numbers(contents: Contents, study: Study, name: str, blocks: Sequence[Block]) -> None:
@@ -93,21 +81,21 @@ def _numbers(contents: Contents, study: Study, name: str, blocks: Sequence[Block
         table = Table(shown, lines, [_INTERVALS], lambda line: headings[id(line)])
         return contents.table(contents.stem(model, "audit", kind, name), f"{title}: {model}", table, records)
 
-    terms = _terms(intervals=False)
+    terms = columns.verdicts(3)
     split = [column for column in terms if column.title in ("method", "verdict", "gain", *TERMS)]
     links = more = files(strategy or "greedy", f"The gain {STRATEGY[strategy]}".strip(), split)
     if strategy != "sample":  # these are of greedy answers
         more = files("ranking", "Ranking and flips", [columns.NAME, *terms[-2:], *columns.EVIDENCE[1:5]])
     for block in blocks:
         evidence = [*columns.ANSWERS, *columns.EVIDENCE[1:], *columns.CHANCE[1:]]
-        command = audit_command(study, block, details=True)
+        command = audit_command(study, block)
         contents.sections["numbers"] += [
             Part(
                 "table",
                 block.where,
                 f"The gain on {block.heading}",
                 "",
-                Table(_terms(True), block.lines, [_INTERVALS]),
+                Table(columns.verdicts(columns.EVERY), block.lines, [_INTERVALS]),
                 links,
             ),
             Part("table", block.where, "The evidence", "", Table(evidence, block.lines), more, command),

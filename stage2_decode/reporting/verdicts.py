@@ -64,6 +64,7 @@ class Verdicts:
     baseline: str
     measure: str  # what a gain is in
     notes: Sequence[str] = ()
+    advice: str = ""  # for the page, and not for a paper
 
     @property
     def answer(self) -> str:
@@ -76,11 +77,7 @@ class Verdicts:
         if real:
             said = f"{listed(real)} {'is' if len(real) == 1 else 'are'} shown"
         else:
-            said = (
-                f"{methods[0].name} is not shown"
-                if len(methods) == 1
-                else f"None of the {len(methods)} methods is shown"
-            )
+            said = f"{methods[0].name} is not shown" if len(methods) == 1 else "No method here is shown"
         return f"{said} to see better than {self.baseline}."
 
     @property
@@ -116,7 +113,7 @@ class Verdicts:
                 Column("Why", lambda claim: claim.sentence, numeric=False),
             ]
             table = Table(columns, self.claims, [text, *self.notes], lambda _: heading)
-            links |= contents.table(contents.stem(where.model, "verdicts", *stem), self.answer, table)
+            links |= contents.table(contents.stem(where.model, "verdicts", *stem), self.answer[:-1], table)
         contents.sections["verdicts"].append(Part("verdicts", where, heading, text, self, links, command))
 
 
@@ -143,10 +140,11 @@ def add_verdicts(contents: Contents, study: Study) -> None:
             notes.append("Sampled scores are exact expectations. The verdicts are those of greedy answers.")
         if "sample" in block.names:
             notes.append("The bundled sample is model-labelled, and too small to support a conclusion.")
+        notes += study.picked
         claims = sorted(map(_claim, block.lines[1:]), key=lambda claim: claim.control)
         scores = f"{percent(first.before.accuracy)}% right, and says yes to {percent(first.before.yes_rate)}%"
         on = f"{block.model}, {STRATEGY[block.strategy]}, on " if block.strategy else ""
-        Verdicts(claims, baseline, "points of accuracy", notes).add(
+        Verdicts(claims, baseline, "points of accuracy", notes, first.advice).add(
             contents,
             block.where,
             on + block.heading,
@@ -160,10 +158,10 @@ def _claim(line: Line) -> Claim:
     audit, origin = line.audit, line.audit.contest.origin
     said = about(origin.run.decoder if isinstance(origin, Decoding) else None)
     gain, terms, control = audit.split.gain, audit.split.terms or {}, audit.method.decoder in CONTROLS
-    return Claim(line.name, str(audit.verdict), audit.sentence, gain, terms, said, control)
+    return Claim(line.name, str(audit.verdict), audit.finding, gain, terms, said, control)
 
 
-def audit_command(study: Study, block: Block, details: bool = False) -> str:
+def audit_command(study: Study, block: Block) -> str:
     """The one that prints the block's numbers. There is none if a decoder exists only in this process."""
     order, request = study.order, study.order.request
     decoders = dict.fromkeys(run.decoder for comparison in study.comparisons for run in comparison.runs)
@@ -178,5 +176,4 @@ def audit_command(study: Study, block: Block, details: bool = False) -> str:
         changed["strategy"] = [",".join(strategies)] * (list(strategies) != ["greedy"])
     if refused := {run.decoder for run in study.refused}:
         changed["decoder"] = [",".join(decoder.name for decoder in decoders if decoder not in refused)]
-    more = " --details" * (details or not block.audit.is_claim) + " --format markdown" * study.cut
-    return order.command("decode", "audit", **changed) + more
+    return order.command("decode", "audit", **changed) + " --details" + " --format markdown" * study.cut

@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,8 +9,11 @@ from click.testing import CliRunner
 
 from mirage_shared.questions.rows import Question
 from stage2_decode import MirageError, audit, decode
+from stage2_decode.auditing.api import audits
 from stage2_decode.auditing.split import TERMS
+from stage2_decode.auditing.summary import best, blocks_of
 from stage2_decode.cli import main
+from stage2_decode.plan.request import Request
 from tests.caches import logits_for, questions_for, write_cache
 
 ROWS = 1200
@@ -145,6 +149,17 @@ def test_details_add_each_split_and_the_evidence(cache):
     for words in ("tiny on first, sample", "one token", "noise sd", "ranking p"):
         assert words in full
         assert words not in brief
+    row = audit("vcd", cache=cache, strategy="sample").filter(data="pooled").row(0, named=True)
+    for term in ("gain", *TERMS):
+        assert f"[{100 * row[f'{term}_low']:z.1f}, {100 * row[f'{term}_high']:z.1f}]" in full
+
+
+def test_a_cut_sweep_keeps_what_is_real_and_names_all_that_was_varied(cache):
+    found = audits(Request.of("bias", cache=cache, data="first", bias="0:3:0.1"))
+    least = min(found, key=lambda each: each.split.gain.value)
+    real = replace(least, tests=replace(least.tests, name="real"))
+    assert best([real if each is least else each for each in found])[0] is real
+    assert next(blocks_of(found[5:6], found))[1].name == "bias bias=0.5"
 
 
 def test_a_large_sweep_prints_its_best_rows_on_a_terminal_and_all_elsewhere(cache):

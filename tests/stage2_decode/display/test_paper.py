@@ -65,6 +65,18 @@ def test_a_mean_is_unweighted_and_only_over_the_same_data():
     }
 
 
+def test_mme_and_amber_have_their_own_scores_and_share_no_mean():
+    mme, amber, own = (result("plain", data, 0.5) for data in ("mme", "amber", "mine"))
+    mme, amber = (each._replace(extent=each.extent._replace(category="all")) for each in (mme, amber))
+    table = paper_table([mme._replace(scores=mme.scores._replace(mme_score=190)), amber, own], {})
+    assert [row.cells for row in table.rows] == [
+        {("MME", "accuracy"): "50.0", ("MME", "f1"): "25.0", ("MME", "mme_score"): "190.00"},
+        {("AMBER", "accuracy"): "50.0", ("AMBER", "f1"): "25.0"},
+        {("mine", "accuracy"): "50.0", ("mine", "f1"): "25.0"},
+    ]
+    assert "AMBER's F1 has no as the positive class." in table.notes
+
+
 def test_splits_get_their_proper_names_and_two_copies_stay_apart():
     found = places(["aokvqa_pope_adversarial", "q", "coco-random", "coco_pope_random"], {"q": "gqa-popular"})
     assert list(map(str, found.values())) == [

@@ -109,7 +109,8 @@ def test_answer_files_need_no_cache(cache, tmp_path, monkeypatch):
         tmp_path / "out/tables/plain-audit-greedy-aokvqa-pope.tex"
     ).read_text().replace("$", "")
     command = "decode audit --data aokvqa_pope_adversarial.json --baseline plain.jsonl --candidate vcd.jsonl"
-    assert f"<code>{command}</code>" in text
+    assert f"<code>{command} --details</code>" in text
+    assert "We compare vcd with plain on" in text
     printed = run(f"{command} --format latex")
     assert "A-OKVQA adversarial" in printed
     for latex in [printed, *(path.read_text() for path in tmp_path.glob("out/*/*.tex"))]:
@@ -120,6 +121,20 @@ def test_answer_files_need_no_cache(cache, tmp_path, monkeypatch):
         "plain.jsonl",
         "vcd.jsonl",
     ]
+
+
+def test_the_page_repeats_warnings_and_says_once_how_to_get_a_verdict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    asked = pl.DataFrame(
+        {"question_id": range(24), "image": [f"{i}.jpg" for i in range(24)], "text": "A cat?"}
+    )
+    asked.with_columns(label=pl.Series(["yes", "no"] * 12)).write_ndjson("q.jsonl")
+    for name, words in {"base": ["Yes", "No"], "a": ["Yes", "Yes"], "b": ["No", "Yes"]}.items():
+        pl.DataFrame({"question_id": range(24), "text": words * 12}).write_ndjson(f"{name}.jsonl")
+    text = text_of(report("out", data="q.jsonl", baseline="base.jsonl", candidate=["a.jsonl", "b.jsonl"]))
+    assert "has collapsed to one answer" in text.partition('id="warnings"')[2].partition("</details>")[0]
+    assert text.count("A verdict needs logits") == 1
+    assert "extract" not in (tmp_path / "out/tables/base-verdicts-q.tex").read_text()
 
 
 def test_a_split_is_named_by_its_rows_whatever_its_file_is_called(tmp_path, monkeypatch):
@@ -296,3 +311,8 @@ def test_the_printed_commands_give_the_pages_verdicts_whatever_the_options(tmp_p
         said = re.findall(r'class="badge [a-z-]+">(.*)</span> (.*)</div>', part)
         assert said
         assert all(f"{verdict}. {sentence}" in printed for verdict, sentence in said)
+        gains = re.findall(r'class="gain">(.*) <small>(.*)</small>', part.replace("\N{MINUS SIGN}", "-"))
+        assert len(gains) == len(said)
+        assert all(" ".join(gain) in printed.replace("\\", "") for gain in gains)
+    for path in [*tmp_path.glob("out/tables/*-scores-*.tex"), *tmp_path.glob("out/text/*.tex")]:
+        assert ("picked on the images that score them" in path.read_text()) == ("0:3:0.1" in flags)

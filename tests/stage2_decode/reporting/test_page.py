@@ -254,4 +254,6 @@ def test_every_link_leads_to_a_file_that_is_named_by_its_number_in_the_paper(pag
     )
     numbers = [title.partition(".")[0].lower().replace(" ", "-") for title, _ in named]
     assert all(f"/{number}-" in path for number, (_, path) in zip(numbers, named, strict=True))
-    assert set(numbers) == {f"table-{n}" for n in (1, 2, 3, 4, 5)} | {f"figure-{n}" for n in (2, 3, 5, 6)}
+    assert set(numbers) == {f"table-{n}" for n in (1, 2, 3, 4, 5, 6, 8)} | {
+        f"figure-{n}" for n in (2, 3, 5, 6)
+    }
