@@ -35,7 +35,12 @@ format_option = click.option("--format", type=click.Choice(FORMATS), default="ta
 
 _REQUEST = [
     click.option("--decoder", multiple=True, metavar="NAMES", help="[default: all that the cache can serve]"),
-    click.option("--strategy", multiple=True, metavar="greedy|sample", help="Or both.  [default: greedy]"),
+    click.option(
+        "--strategy",
+        multiple=True,
+        metavar="greedy|sample",
+        help="Or both.  [default: greedy; both in a report]",
+    ),
     *setting_options,
     click.option("--seeds", type=int, metavar="N", help="Also sample N real draws, and give their spread."),
     click.option(

@@ -32,10 +32,10 @@ _EXAMPLES = 3  # of each method and kind of change
 def caption_contests(order: Order) -> list[Contest]:
     request = order.request
     cache = None if request.cache == Path("cache") else request.cache  # files alone need none
-    named = request.models, request.data, order.decoders
+    named = request.models, request.data, order.decoders, request.allow_partial
     return [
         contest
-        for contest in find_contests(order.captions, order.baseline, cache, *named, request.allow_partial)
+        for contest in find_contests(order.captions, order.baseline, cache, *named, plugin=request.plugins)
         if not (order.strategies and (made := contest.candidate.cached))
         or made.strategy in request.strategies
     ]
@@ -48,9 +48,7 @@ def add_captions(contents: Contents, order: Order, results: Sequence[CaptionResu
         alone = not any(other.audit and other.audit.baseline.run is baseline.run for other in results)
         images = frozenset(each.caption.key for each in baseline.captions)
         groups[(heading_of(result),) if alone else (baseline.run, images)].append(result)
-    unused = dict.fromkeys(
-        ["condition", "preset", "plugin", "column", "strategy", "set", "seeds", "select"], ()
-    )
+    unused = dict.fromkeys(["condition", "preset", "column", "strategy", "set", "seeds", "select"], ())
     command = order.command(
         "decode", "captions", *order.captions, **unused, conservative=(), truth=order.truth
     )
@@ -104,7 +102,10 @@ def _claims(results: Sequence[CaptionResult]) -> list[Claim]:
     decoders, claims = {decoder.name: decoder for decoder in all_decoders()}, []
     for result in results:
         if result.audit:
-            split, name = result.audit.split, result.scored.run.decoder * bool(result.scored.run.cached)
+            split, run = result.audit.split, result.scored.run
+            name = (
+                run.decoder if run.cached and run.decoder != "plain" else ""
+            )  # plain under an edit is not plain
             terms = {
                 key: term for key in ("sampling", "brevity", "residual") if (term := getattr(split, key))
             }

@@ -17,7 +17,7 @@ from stage2_decode.display.records import typed
 from stage2_decode.plan.request import STRATEGIES, Names, Request
 
 _FOR_SIDES = ("data", "cache", "allow_partial", "columns")
-_FOR_CAPTIONS = ("decoder", "model", "data", "cache", "allow_partial")
+_FOR_CAPTIONS = ("decoder", "model", "data", "cache", "allow_partial", "plugin")
 
 Flags = Mapping[str, Iterable[object]]
 

@@ -23,6 +23,8 @@ from stage1_extract.models.base import View
 from stage1_extract.models.setups import Setup
 from stage1_extract.store import writer
 from stage2_decode import captions as score
+from stage2_decode.reporting.captions import caption_contests
+from stage2_decode.reporting.order import Order
 from tests.stage1_extract.scenes import write_scenes
 
 
@@ -149,6 +151,8 @@ def test_an_edited_decoder_never_meets_its_old_captions(write, tmp_path, monkeyp
     assert "The code of mine is not loaded" in caplog.text
     assert scored(plugin=plugin) == ["plain"]
     assert "mine (clean, greedy) is left out" in caplog.text
+    order = Order.of({}, plugin=plugin)
+    assert [contest.candidate.decoder for contest in caption_contests(order)] == ["plain"]
     write(decoder="mine", plugin=plugin, max_tokens=1)
     assert write.done.computed == 3
     assert [name[:5] for name in scored()] == ["plain", "mine@", "mine@"]
