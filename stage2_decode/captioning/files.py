@@ -8,7 +8,7 @@ from mirage_shared.errors import MirageError, log
 from mirage_shared.questions.coco import image_key
 from mirage_shared.questions.formats import read_records
 from mirage_shared.questions.records import IMAGE, RESPONSE, Record, column_name, excerpt
-from mirage_shared.writing import write_files
+from mirage_shared.writing import may_replace, write_files
 from stage2_decode.captioning.runs import Caption, Run
 
 MAX_CAPTION = 50_000  # characters: about 12,000 tokens
@@ -94,7 +94,7 @@ def write_captions(run: Run, path: Path) -> None:
         for c in run.captions
         if c.seed == 0
     ]
-    if not _may_replace(path):
+    if not may_replace(path, lambda first: list(json.loads(first)) == ["image_id", "image", "caption"]):
         raise MirageError(
             f"--answers writes a file, and {path} holds something else. Give it another name. "
             f"To score captions that you already have, run: decode captions {path}"
@@ -102,15 +102,3 @@ def write_captions(run: Run, path: Path) -> None:
     write_files(
         {path: "".join(json.dumps(line) + "\n" for line in lines).encode()}, "Give --answers another file."
     )
-
-
-def _may_replace(path: Path) -> bool:
-    """Only an earlier --answers file: it is easily taken for an input, and those are costly."""
-    try:
-        if not path.is_file():
-            return True
-        with path.open("rb") as file:
-            first = file.readline(2**20)
-        return not first or list(json.loads(first)) == ["image_id", "image", "caption"]
-    except (OSError, ValueError, TypeError):
-        return False

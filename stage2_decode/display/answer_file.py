@@ -6,25 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirage_shared.errors import MirageError
-from mirage_shared.writing import write_files
+from mirage_shared.writing import may_replace, write_files
 from stage2_decode.scoring import metrics
 from stage2_decode.scoring.comparison import Comparison
 from stage2_decode.scoring.draws import draw, uniforms
 
 _FORCED = 1e30  # in place of the infinite margin of a forced answer, which JSON cannot hold
 _WORDS = {metrics.NO: "No", metrics.YES: "Yes", metrics.OTHER: "Other"}
-
-
-def _may_replace(path: Path) -> bool:
-    """Only an earlier --answers file: this one is easily taken for an input, and answers are costly."""
-    try:
-        if not path.is_file():
-            return True
-        with path.open("rb") as file:
-            first = file.readline(2**20)
-    except OSError:
-        return True  # writing it then gives the cause
-    return not first or b'"p_yes": ' in first
 
 
 def write_answers(comparisons: Sequence[Comparison], path: Path) -> None:
@@ -35,7 +23,7 @@ def write_answers(comparisons: Sequence[Comparison], path: Path) -> None:
             f"--answers holds one setting on one data, and this asks for {results:,}. "
             "Name one --model, --data, --decoder and --strategy, with one value for each setting."
         )
-    if not _may_replace(path):
+    if not may_replace(path, lambda first: b'"p_yes": ' in first):
         raise MirageError(
             f"--answers writes a file, and {path} holds something else. Give it another name. "
             "To score answers that you already have, run: decode score FILE --data DATA"
