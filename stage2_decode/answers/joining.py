@@ -64,6 +64,8 @@ def join_answers(
         read = read_source(path, columns or Columns())
         found = assign(read, data)
     _check_not_labels(read, data, found)
+    if unanswered := [one.name for one in data if not (one.name in found and found[one.name].pairs)]:
+        log.warning(f"{read.path} answers no question of {', '.join(unanswered)}.")
     return [
         _answered(read, one, found.get(one.name, Match("", {}, set())), rule, with_margins) for one in data
     ]
@@ -181,7 +183,7 @@ def _warn_of_unclear(path: Path, answers: list[Answer], plainly: list[Reading], 
 
 def _warn_of_join(source: Source, data: Data, match: Match) -> None:
     path, answered, total = source.path, len(match.pairs), len(data.questions)
-    if answered < total:
+    if 0 < answered < total:
         log.warning(f"{path} is partial: it answers {answered:,} of the {total:,} questions of {data.name}.")
     if answered < len(match.used) == sum(len(file.answers) for file in source.files):
         log.warning(f"{path}: {len(match.used) - answered:,} answers are repeated, and count once.")

@@ -95,6 +95,12 @@ def test_a_partial_file_is_reported(join, caplog, fields):
     assert "partial: it answers 20 of the 60 questions of mine-random" in caplog.text
 
 
+def test_data_that_a_file_does_not_answer_are_named_once(tmp_path, caplog):
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows())))
+    join_answers(path, [RANDOM, POPULAR, split("other")])
+    assert caplog.messages == [f"{path} answers no question of mine-popular, mine-other."]
+
+
 @pytest.mark.parametrize(
     "fields", ["question_id prompt image text", "question_id prompt text", "prompt text"]
 )
