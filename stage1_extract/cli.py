@@ -133,7 +133,6 @@ def captions(**options: Any) -> None:
 @click.option("--mirror", metavar="URL", help="Download from here. Default: $MIRAGE_MIRROR.")
 def fetch(data: tuple[str, ...], images: tuple[str, ...], no_images: bool, mirror: str | None) -> None:
     """Download POPE's and RePOPE's questions or, for chair, COCO's annotations; and the images."""
-    _require("pooch", "PIL")
     click.echo(f"The data is in {library.fetch(data, images=False if no_images else images, mirror=mirror)}")
 
 
