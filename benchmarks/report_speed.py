@@ -24,8 +24,11 @@ def second(clean, noised, alpha=1.0):
     return clean + alpha * np.maximum(clean - noised, 0){}
 """
 ENTROPY, PEAK = " * clean.entropy", " * np.exp(noised).max(axis=1, keepdims=True)"
-# By the number of conditions whose whole vocabulary they read.
-PLUGINS = [PLUGIN.format("", ""), PLUGIN.format(ENTROPY, ""), PLUGIN.format(ENTROPY, PEAK)]
+PLUGINS = {
+    "act on each token alone": PLUGIN.format("", ""),
+    "read an entropy too": PLUGIN.format(ENTROPY, ""),
+    "read an entropy, and a maximum over all tokens": PLUGIN.format(ENTROPY, PEAK),
+}
 
 
 @click.command()
@@ -43,12 +46,12 @@ def main(cache: Path, cpu: bool) -> None:
             f"A report on {POPE_ROWS:,} rows, with {figures} figures: {_judged(cost.seconds, SECONDS, 's')}, "
             f"{cost.gigabytes:.2f} GB, a page of {_judged(megabytes, MEGABYTES, 'MB')}."
         )
-        for whole, source in enumerate(PLUGINS):
+        for kind, source in PLUGINS.items():
             plugin.write_text(source)
             added = _judged(
                 measure([*command, "--plugin", str(plugin)], cpu).seconds - cost.seconds, SECONDS, "s"
             )
-            print(f"  Two plug-ins that read the whole vocabulary of {whole} conditions add {added}.")
+            print(f"  Two plug-ins that {kind} add {added}.")
 
 
 def _judged(value: float, limit: float, unit: str) -> str:
