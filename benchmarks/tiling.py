@@ -1,7 +1,6 @@
 """A cache of any size, made by repeating a real one under new image hashes."""
 
 import hashlib
-import json
 import math
 import shutil
 from pathlib import Path
@@ -9,9 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mirage_shared.cache.files import note
 from mirage_shared.cache.readouts import SUFFIX
-from mirage_shared.cache.store import Cache, VariantStore
+from mirage_shared.cache.store import Cache, VariantStore, noted_entropy
 
 POPE_ROWS = 27_000
 _SPLITS = 9
@@ -72,8 +70,8 @@ def _rows_of(variant: VariantStore) -> tuple[pa.Table, np.ndarray, dict[tuple[st
     """All of a variant's rows, their hidden states, and the place of each (image hash, question)."""
     paths, parts = zip(*variant.parts(), strict=True)
     table = pa.concat_tables(parts)
-    if all(noted := [note(part, "entropy") for part in parts]):
-        table = table.append_column("entropy", [np.concatenate(list(map(json.loads, noted)))])
+    if (entropy := noted_entropy(paths)) is not None:
+        table = table.append_column("entropy", [entropy])
     keys = zip(table["image_hash"].to_pylist(), table["question"].to_pylist(), strict=True)
     states = np.concatenate([variant.hidden(path) for path in paths])
     return table, states, {key: place for place, key in enumerate(keys)}

@@ -1,6 +1,5 @@
 """One variant's stored logits, for a list of (image hash, question) pairs."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -9,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirage_shared.arrays import Floats, Indices, Mask
-from mirage_shared.cache.files import damaged, note, open_tensors, read_parquet, widen
+from mirage_shared.cache.files import damaged, open_tensors, read_parquet, widen
 from mirage_shared.cache.readouts import SUFFIX, has_readouts
 from mirage_shared.cache.schema import LOGITS, TOP
-from mirage_shared.cache.store import VariantStore
+from mirage_shared.cache.store import VariantStore, noted_entropy
 from mirage_shared.decoders.sources import Ranked, Source, Vocabulary, entropy, not_a_layer, on_grid
 from stage2_decode.loading.readouts import StoredLayer
 from stage2_decode.loading.rebuild import REBUILT, Head, shared_without
@@ -155,10 +154,8 @@ class Stored(Ranked):
 
     @cached_property
     def _entropy(self) -> Floats:
-        """As `extract` noted it. Release 0.1.0 noted none, so there it is computed again."""
-        noted = [note(read_parquet(self.paths[part], LOGITS, []), "entropy") for part in self.parts]
-        if all(noted):
-            return np.concatenate([np.array(json.loads(each), float) for each in noted])[self.overall_row]
+        if (noted := noted_entropy(self.paths[part] for part in self.parts)) is not None:
+            return noted[self.overall_row]
         found, everyone = np.empty(len(self)), np.arange(len(self))
         for path in self.missing_files(everyone)[:1]:
             raise shared_without("An entropy needs the whole vocabulary", path)

@@ -3,17 +3,19 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 from numpy.typing import NDArray
 
 from mirage_shared import recipes
+from mirage_shared.arrays import Floats
 from mirage_shared.cache.files import (
     damaged,
     listing,
@@ -46,6 +48,12 @@ def _read_entry(path: Path) -> Entry:
 def _write_json(path: Path, content: object) -> None:
     if not path.exists():
         write_whole(path, json.dumps(content, indent=1).encode() + b"\n")
+
+
+def noted_entropy(parts: Iterable[Path]) -> Floats | None:
+    """That of each row of these parts, in order. None if any lacks it, as those of release 0.1.0 do."""
+    noted = [note(read_parquet(part, LOGITS, []), "entropy") for part in parts]
+    return np.concatenate([np.array(json.loads(each), float) for each in noted]) if all(noted) else None
 
 
 @dataclass(frozen=True)
