@@ -11,7 +11,6 @@ from stage2_decode.auditing.evaluation import evaluate
 from stage2_decode.auditing.results import Audit
 from stage2_decode.display.records import frame
 from stage2_decode.plan.request import Decoders, Names, Request
-from stage2_decode.scoring.collapse import warn_of_collapse
 
 if TYPE_CHECKING:
     import polars as pl
@@ -42,9 +41,7 @@ def audits(
     else:
         pools = comparisons(request, not conservative)
         given = [each for pool in pools for each in contests(pool, request.seeds)]
-    found = evaluate(given, conservative, by_data)
-    warn_of_collapse((each.method, each.extent, each.after) for each in found)
-    return found
+    return evaluate(given, conservative, by_data)
 
 
 def audit(decoder: Decoders = None, *, conservative: bool = False, **options: Any) -> "pl.DataFrame":

@@ -13,6 +13,7 @@ from stage2_decode.auditing.results import Audit, Measured
 from stage2_decode.auditing.split import Decoded, Scope
 from stage2_decode.auditing.verdict import judge
 from stage2_decode.scoring.benchmarks import scores_by_category
+from stage2_decode.scoring.collapse import warn_of_collapse
 from stage2_decode.scoring.results import Extent, Scores
 
 _QUICK = 30  # more contests than this show progress
@@ -26,7 +27,9 @@ def evaluate(contests: Sequence[Contest], conservative: bool = False, by_data: b
         # A conservative p is adjusted over every row, shown or not.
         subsets = list(asked.subsets)[0 if by_data or conservative else -1 :]
         measured += _measure(asked, of_pool, subsets, pool_name(asked.names, several))
-    return [audit for audit in _judged(measured, conservative) if by_data or audit.is_claim]
+    found = [audit for audit in _judged(measured, conservative) if by_data or audit.is_claim]
+    warn_of_collapse((each.method, each.extent, each.after) for each in found)
+    return found
 
 
 def _measure(

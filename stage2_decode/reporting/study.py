@@ -26,7 +26,6 @@ from stage2_decode.plan.request import user_path
 from stage2_decode.plan.runs import Run
 from stage2_decode.reporting.contents import ALL, Where
 from stage2_decode.reporting.order import Order
-from stage2_decode.scoring.collapse import warn_of_collapse
 from stage2_decode.scoring.comparison import Comparison
 
 _ENDING = re.compile(r"\.(jsonl?|[ct]sv|txt|xlsx|parquet)$")
@@ -131,7 +130,6 @@ def study_of(order: Order) -> Study:
             comparison.runs = list(_served(study, comparison))
         every = [each for comparison in study.comparisons for each in contests(comparison, request.seeds)]
         found = evaluate(every, order.conservative)
-        warn_of_collapse((each.method, each.extent, each.after) for each in found)
     study.data, study.known = _question_files(order), summary.known_splits(found)
     for data in study.data if order.sides else ():  # a split is known from its file too, if answered in part
         if split := paper_split(*zip(*((q.image, q.text, q.label) for q in data.questions), strict=True)):
