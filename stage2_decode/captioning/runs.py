@@ -33,13 +33,18 @@ class Run:
 
     @property
     def is_plain(self) -> bool:
-        """The model as it is. `plain` under any other condition is a method."""
+        """The model as it is."""
         return self.method == ("plain", "clean")
+
+    @property
+    def is_condition_alone(self) -> bool:
+        """`plain` under another condition than `clean`, which is then all of the method."""
+        return self.decoder == "plain" and not self.is_plain
 
     @property
     def label(self) -> str:
         if self.cached is None:
             return self.decoder
         sampled = ", sampled" * (self.cached.strategy == "sample")
-        under = f" under {self.condition}" * (self.decoder == "plain" and not self.is_plain)
+        under = f" under {self.condition}" * self.is_condition_alone
         return f"{self.decoder}{under} ({self.model} on {self.data}{sampled})"

@@ -25,7 +25,7 @@ def name_of(scored: Scored) -> str:
         f"{key}={typed(value)}" for key, value in made.decoder.changed.items() if (key, value) not in IDLE
     ]
     unusual = any(variant.changed for variant in made.variants) or "@" in str(run.condition)
-    unusual |= run.decoder == "plain" and not run.is_plain
+    unusual |= run.is_condition_alone
     return " ".join([run.decoder, *changed, *[f"({run.condition})"] * unusual])
 
 

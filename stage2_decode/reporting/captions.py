@@ -103,9 +103,7 @@ def _claims(results: Sequence[CaptionResult]) -> list[Claim]:
     for result in results:
         if result.audit:
             split, run = result.audit.split, result.scored.run
-            name = (
-                run.decoder if run.cached and run.decoder != "plain" else ""
-            )  # plain under an edit is not plain
+            name = run.decoder if run.cached and not run.is_condition_alone else ""
             terms = {
                 key: term for key in ("sampling", "brevity", "residual") if (term := getattr(split, key))
             }
