@@ -177,14 +177,18 @@ def _more(lines: Sequence[Line], details: bool) -> list[list[Column[Line]]]:
     return [columns.ANSWERS] * isinstance(lines[0].audit.contest.origin, Given)
 
 
-def _terminal(block: list[Line], details: bool) -> str:
-    for intervals in () if details else (3, 2, 1, 0):  # as many as fit without breaking the table in two
-        first = Table(columns.verdicts(intervals), block).text("table")
-        rows = first.split("\n")
+def _fitted(block: list[Line]) -> str:
+    """The first table, with as many intervals as fit without breaking it in two."""
+    for intervals in (3, 2, 1, 0):
+        text = Table(columns.verdicts(intervals), block).text("table")
+        rows = text.split("\n")
         if len(rows) <= len(block) + 2 and max(map(len, rows)) <= _WIDEST:
-            break
-    else:
-        first = Table(columns.verdicts(columns.EVERY if details else 2), block).text("table")
+            return text
+    return Table(columns.verdicts(2), block).text("table")
+
+
+def _terminal(block: list[Line], details: bool) -> str:
+    first = Table(columns.verdicts(columns.EVERY), block).text("table") if details else _fitted(block)
     parts = [f"{paragraph(_heading(block[0]))}\n{first}"]
     parts.append("\n".join(paragraph(_said(line), "  ") for line in _candidates(block)))
     for more in _more(block, details):

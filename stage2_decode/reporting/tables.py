@@ -49,9 +49,10 @@ def _paper(contents: Contents, study: Study, where: Where, blocks: Sequence[Bloc
     for block in sorted(blocks, key=lambda block: -len(block.lines)):
         if block.audit.subset is not None:
             kind = benchmark_of(block.audit.contest.asked.categories) or ""
-            if not (free := [table for of, table in tables if of == kind and block.data not in table]):
-                tables.append((kind, (free := [{}])[0]))
-            free[0][block.data] = block
+            if free := [table for of, table in tables if of == kind and block.data not in table]:
+                free[0][block.data] = block
+            else:
+                tables.append((kind, {block.data: block}))
     for kind, chosen in tables:
         results = [
             Result(_method(block, line), line.audit.extent._replace(category=kind and "all"), line.scores)
