@@ -1,4 +1,3 @@
-from copy import copy
 from pathlib import Path
 
 import pytest
@@ -31,19 +30,3 @@ def _only_this_tests_decoders(monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_terminal_width(monkeypatch):
     monkeypatch.delenv("COLUMNS", raising=False)  # readline leaves one for pytest's workers
-
-
-@pytest.fixture
-def each_view_encoded_once(monkeypatch):
-    """The vision tower is most of the real SmolVLM's time, and a test shows it the same few pictures."""
-    from transformers.models.idefics3.modeling_idefics3 import Idefics3VisionTransformer
-
-    forward, seen = Idefics3VisionTransformer.forward, {}
-
-    def remembering(self, pixel_values, *args, **options):
-        key = pixel_values.cpu().float().numpy().tobytes()
-        if key not in seen:
-            seen[key] = forward(self, pixel_values, *args, **options)
-        return copy(seen[key])
-
-    monkeypatch.setattr(Idefics3VisionTransformer, "forward", remembering)

@@ -1,3 +1,5 @@
+from copy import copy
+
 import numpy as np
 import pytest
 import torch
@@ -105,14 +107,27 @@ def test_shared_tokens_are_computed_once(loaded, scenes):
     assert last == len(jobs)
 
 
-def test_every_condition_equals_a_plain_pass_on_the_real_smolvlm(pytestconfig, request):
+def encode_each_view_once(tower):
+    """The vision tower is most of the real SmolVLM's time, and the plain passes show it the same views."""
+    forward, seen = tower.forward, {}
+
+    def remembering(pixel_values, *args, **options):
+        key = pixel_values.numpy().tobytes()
+        if key not in seen:
+            seen[key] = forward(pixel_values, *args, **options)
+        return copy(seen[key])
+
+    tower.forward = remembering
+
+
+def test_every_condition_equals_a_plain_pass_on_the_real_smolvlm(pytestconfig):
     setup = resolve_setup("smolvlm", dtype="float32", device="cpu")
     model = setup.load()
     image = next(pytestconfig.rootpath.glob("stage1_extract/data/sample/**/astronaut.jpg"))
     conditions = ["clean", "noised", "icd", "sid", "sid:select=random", "pba", "text-only"]
     jobs = make_jobs(setup, model, image, [ask("dog"), ask("person")], conditions)
     logits = model.head(packed_pass(model, jobs).hidden)
-    request.getfixturevalue("each_view_encoded_once")  # only now, so the packed pass had a tower of its own
+    encode_each_view_once(model.network.model.vision_model)  # only now, so the packed pass encoded its own
     for job, found in list(zip(jobs, logits, strict=True))[len(conditions) :]:
         assert model.confirm(job.prompt, job.view)
         torch.testing.assert_close(found, plain_pass(model, job).logits, atol=1e-3, rtol=0)
