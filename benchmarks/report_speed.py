@@ -55,7 +55,7 @@ def main(cache: Path, cpu: bool) -> None:
 
 
 def _judged(value: float, limit: float, unit: str) -> str:
-    return f"{value:.1f} {unit} (at most {limit}: {'met' if value <= limit else 'MISSED'})"
+    return f"{value:.1f} {unit} (under {limit}: {'met' if value < limit else 'MISSED'})"
 
 
 if __name__ == "__main__":
